@@ -1,0 +1,1 @@
+"""Prefect flows and deployments. Nothing else imports Prefect."""

@@ -1,0 +1,91 @@
+# The pipeline's settings, one section a stage. They are checked before anything runs.
+# To try a change without editing this file: farzi run --set distill.rank=8
+
+ingest:
+  source: ml-100k  # ml-100k, ml-1m, magazine, ptb, netflix; or your own file, folder or list of them
+  path: null  # a local copy of a named source; null downloads it
+  verify: true  # check that copy against the published checksum
+  reading: {}  # columns, separator, encoding and the like, where detection is not enough (docs/data.md)
+  filters:
+    min_count: 1  # drop tokens that occur less often
+    max_vocabulary: null  # keep only this many tokens, the commonest
+    min_length: 2  # drop shorter sequences
+  split:
+    method: auto  # last-event, user or time; auto is last-event for logs, and user for text
+    validation: 0.1  # the shares held out by the user and time splits
+    test: 0.1
+    seed: 0
+
+subsample:
+  share: 1.0  # of the training sequences, for all later stages
+  baselines: [random, head]  # samples of real data, drawn at the size of each summary
+  seed: 0
+
+teachers:
+  count: 4  # of each model
+  models:
+    - {name: sasrec, width: 32, layers: 1, heads: 1, dropout: 0.2}  # or gru4rec, fmlp, transformer, rnn
+  recipe:  # AdamW; students of the full data use it too
+    steps: 1000
+    lr: 0.01
+    schedule: cosine
+    weight_decay: 0.1
+    batch_events: 1600
+    context: 50  # the most events that a teacher reads
+    candidates: 0  # score only this many sampled tokens a step; 0 scores all
+  checks: 8  # validation checks, with a checkpoint at each
+  seed: 0
+
+distill:
+  # Methods: soft-label and tied-start are the unrefined starts; farzi-labelled and farzi refine them;
+  # dc, mm and mtt are rival objectives. An entry may override any setting below, and may also give
+  # seeds, precisions, teachers (model names) and teacher_count.
+  summaries:
+    - {method: soft-label, sizes: [2x50, 5x50, 10x50, 20x50, 50x50, 100x50]}
+    - {method: farzi-labelled, sizes: [10x50]}
+    - {method: farzi, sizes: [10x50]}
+  seed: 0
+  rank: 32  # of the factors; with the vocabulary, it sets the size in bytes
+  temperature: 1.0
+  precision: float32  # or float16, at half the bytes
+  start: teachers  # or random, as in the paper
+  recipe:  # how students train on a summary, and on the baselines of its size
+    steps: null  # null: 9 times the square root of the events
+    lr: 0.03
+    weight_decay: 0.1
+    batch_events: 800
+    candidates: 0
+  refinement:
+    steps: 80  # outer steps
+    lr: 0.01
+    window: 10  # inner steps differentiated in each outer step
+    starts_from: students  # or teachers: their checkpoints, as in the paper
+    targets: teachers  # of the loss on real data; or events, the real next ones, as in the paper
+    real_events: 1600  # in each batch of real data
+    optimizer: adam  # or sgd, with momentum
+    inner_lr: null  # null: the rate of the student, or of the teacher
+    checkpoints: null  # the most inner steps held in memory; null is up to 100
+    checks: 4  # validation checks; the best summary is kept
+
+evaluate:
+  students:  # each may set width, layers, heads, dropout and lr_scale, and limit sizes and methods
+    - {name: sasrec}  # the first is the one that the report leads with
+    - {name: gru4rec, sizes: [50x50]}
+    - {name: fmlp, sizes: [50x50]}
+  seeds: [0]
+  lr_scales: [1.0]  # tried on every kind of training data alike; validation chooses
+  checks: 8  # validation checks, for choosing where to stop
+  mask_seen: auto  # rank without the items already seen; auto is off for text and for many repeats
+  full_recipe: null  # for the full data; null is the teachers' recipe
+
+scaling:
+  share: 0.95  # find the size that closes this share of the gap from popularity to the full data
+  resamples: 200  # for the intervals
+
+report:
+  share: 0.95  # lead with the smallest summary that has this share of full-data validation quality
+
+runtime:  # changing these reruns nothing
+  device: auto  # CUDA if there is one, else the CPU; or cpu, cuda, cuda:N
+  workers: null  # jobs at once; null is one a core, or one on a GPU
+  snapshot_seconds: 20  # between saves of work in progress

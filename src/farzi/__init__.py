@@ -1,0 +1,69 @@
+"""Farzi distils a large set of event sequences into a tiny one that trains a model just as well."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from farzi.errors import FarziError
+from farzi.version import VERSION
+
+if TYPE_CHECKING:
+    from farzi.api import distill, evaluate
+    from farzi.data.filters import Filters
+    from farzi.data.readers.settings import Reading
+    from farzi.data.splits import Split
+    from farzi.engine.unrolling import OptimizerState, unroll
+    from farzi.models.architecture import Architecture
+    from farzi.models.base import SequenceModel
+    from farzi.synthesis.settings import Refinement, StudentRecipe
+    from farzi.synthesis.storage import load_summary, save_summary
+    from farzi.synthesis.summary import Summary
+    from farzi.training.recipe import Recipe
+
+__version__ = VERSION
+__all__ = [
+    "Architecture",
+    "FarziError",
+    "Filters",
+    "OptimizerState",
+    "Reading",
+    "Recipe",
+    "Refinement",
+    "SequenceModel",
+    "Split",
+    "StudentRecipe",
+    "Summary",
+    "distill",
+    "evaluate",
+    "load_summary",
+    "save_summary",
+    "unroll",
+]
+
+# Imported on first use, so that `farzi.unroll` needs only PyTorch and light commands start at once.
+_HOMES = {
+    "Architecture": "models.architecture",
+    "Filters": "data.filters",
+    "OptimizerState": "engine.unrolling",
+    "Reading": "data.readers.settings",
+    "Recipe": "training.recipe",
+    "Refinement": "synthesis.settings",
+    "SequenceModel": "models.base",
+    "Split": "data.splits",
+    "StudentRecipe": "synthesis.settings",
+    "Summary": "synthesis.summary",
+    "distill": "api",
+    "evaluate": "api",
+    "load_summary": "synthesis.storage",
+    "save_summary": "synthesis.storage",
+    "unroll": "engine.unrolling",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'farzi' has no attribute {name!r}")
+    return getattr(import_module(f"farzi.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

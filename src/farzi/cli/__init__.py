@@ -1,0 +1,1 @@
+"""The `farzi` command."""

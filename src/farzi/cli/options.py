@@ -1,0 +1,63 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from farzi.console import plain_errors
+from farzi.data.readers.settings import Format, Reading
+
+Json = Annotated[
+    bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")
+]
+Seed = Annotated[int, typer.Option(min=0, help="Fixes everything that is random.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Jobs at once. By default, one a core.")]
+
+_READING: dict[str, tuple[Any, str, list[str]]] = {
+    "format": (Format, "The file's layout.", []),
+    "user": (str | None, "The user column: its name, or its position from 1.", []),
+    "item": (str | None, "The item column.", []),
+    "time": (str | None, "The time column, or none for file order.", []),
+    "separator": (str | None, "Between fields: a string, tab or space.", []),
+    "header": (bool | None, "Whether the first row names the columns.", []),
+    "encoding": (str | None, "Such as utf-8 or cp1252.", []),
+    "time_format": (str | None, "s, ms, us, ns, or a pattern such as %d/%m/%Y.", []),
+    "day_first": (bool | None, "How to read 03/04/2024.", ["--day-first/--month-first"]),
+    "tokenizer": (str, "For text: word, character, or a Hugging Face tokenizer.", []),
+    "skip_bad_rows": (bool, "Count bad rows instead of refusing them.", ["--skip-bad-rows"]),
+}
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command one option for each setting of its `reading` argument."""
+    own = [
+        each for each in inspect.signature(command).parameters.values() if each.name != "reading"
+    ]
+    added = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=getattr(Reading, name),
+            annotation=Annotated[
+                kind, typer.Option(*flags, help=text, rich_help_panel="Reading the data")
+            ],
+        )
+        for name, (kind, text, flags) in _READING.items()
+    ]
+
+    @functools.wraps(command)
+    def wrapper(**options: Any) -> None:
+        reading = Reading(**{name: options.pop(name) for name in _READING})
+        command(reading=reading, **options)
+
+    wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in own + added}
+    return wrapper
+
+
+def register(app: typer.Typer, command: Callable[..., None], panel: str) -> None:
+    app.command(rich_help_panel=panel)(plain_errors()(command))

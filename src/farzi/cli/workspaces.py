@@ -1,0 +1,62 @@
+"""The commands that make a workspace, run it, and serve it."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from farzi.console import say
+from farzi.errors import require
+
+Port = Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")]
+
+
+def init(folder: Annotated[Path, typer.Argument(help="Made if it does not exist.")]) -> None:
+    """Make a workspace in which `dvc repro` and the deployments run."""
+    from farzi.tasks.workspace import create_workspace
+
+    create_workspace(folder)
+    say(f"Made {folder}. Set ingest.source in its params.yaml, then run `dvc repro` there.")
+
+
+def run(
+    preset: Annotated[
+        str | None, typer.Option(help="A file in presets/, without its ending.")
+    ] = None,
+    changes: Annotated[list[str] | None, typer.Option("--set", "-S", help="KEY=VALUE.")] = None,
+    name: Annotated[str | None, typer.Option(help="The run's folder under runs/.")] = None,
+) -> None:
+    """Run `dvc repro` with a preset or changed settings, in a workspace of its own under runs/."""
+    from farzi.tasks.parameters import parse_yaml
+    from farzi.tasks.runner import environment, occupied, process_group
+    from farzi.tasks.workspace import Workspace
+
+    overrides = {}
+    for change in changes or []:
+        key, equals, value = change.partition("=")
+        require(equals, f"--set {change}: write it as KEY=VALUE, like distill.rank=8.")
+        overrides[key] = parse_yaml(value, f"--set {key}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    command = [sys.executable, "-m", "dvc", "repro"]
+    with (
+        occupied(Workspace(Path.cwd()).derive(preset, overrides, name)) as workspace,
+        process_group(command, cwd=workspace.root, env=environment()) as process,
+    ):
+        status = process.wait()
+    raise typer.Exit(2 if status else 0)
+
+
+def serve(port: Port = 4200) -> None:
+    """Start a local Prefect server with this workspace's deployments, until Ctrl-C."""
+    from farzi.cli.servers import serve_prefect
+
+    serve_prefect(Path.cwd(), port)
+
+
+def ui(port: Port = 5000) -> None:
+    """Serve this workspace's MLflow runs, until Ctrl-C."""
+    from farzi.cli.servers import serve_mlflow
+
+    serve_mlflow(Path.cwd(), port)

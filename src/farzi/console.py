@@ -1,0 +1,59 @@
+"""Messages and progress for people, on standard error."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+from rich import progress as bars
+from rich.console import Console
+
+from farzi.errors import FarziError
+from farzi.progress import Progress
+
+_LOG_SECONDS = 15
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+@contextmanager
+def show_progress(label: str) -> Iterator[Progress]:
+    """A bar on a terminal; in a log, a line now and then. Both give the time left."""
+    started = last = monotonic()
+    if sys.stderr.isatty():
+        columns = (*bars.Progress.get_default_columns(), bars.TextColumn("left"))
+        with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(label, total=1)
+            yield lambda share: bar.update(task, completed=share)
+    else:
+
+        def log(share: float) -> None:
+            nonlocal last
+            if 0 < share < 1 and monotonic() - last >= _LOG_SECONDS:
+                last = monotonic()
+                say(
+                    f"{label}: {share:.0%}, about {duration((last - started) * (1 / share - 1))} left"
+                )
+
+        yield log
+    say(f"{label}: done in {duration(monotonic() - started)}")
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End on a user's mistake with one message and status 2."""
+    try:
+        yield
+    except FarziError as error:
+        say(f"Error: {error}")
+        raise SystemExit(2) from None
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

@@ -1,0 +1,75 @@
+"""From a source to a dataset: read, filter, split."""
+
+from collections.abc import Callable
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from farzi.data.dataset import Dataset
+from farzi.data.filters import Filters, apply_filters
+from farzi.data.readers.reader import as_paths, read_corpus
+from farzi.data.readers.settings import Reading
+from farzi.data.sources import SOURCES, locate
+from farzi.data.splits import Split, split_as_given, split_corpus
+
+Notify = Callable[[str], None]
+
+
+def ingest(
+    data: Any,
+    reading: Reading,
+    filters: Filters,
+    split: Split,
+    *,
+    notify: Notify,
+    local_copy: Path | None = None,
+    verify: bool = True,
+) -> Dataset:
+    """`data` is a named source, one or more paths, or a table. `notify` gets what users should see."""
+    origin: dict[str, Any] = {"reading": asdict(reading), "filters": asdict(filters)}
+    training = validation = None
+    if isinstance(data, str) and data in SOURCES:
+        name, source = data, SOURCES[data]
+        notify(source.terms)
+        origin["terms"] = source.terms
+        reading = _overlaid(source.reading, reading)
+        data = locate(name, local_copy, verify=verify)
+        if len(source.files) == 3 and split.method == "auto":
+            training, validation = (read_corpus(path, reading)[0] for path in data[:2])
+    else:
+        paths = as_paths(data)
+        name = paths[0].resolve().name if paths else "table"
+
+    corpus, findings = read_corpus(data, reading)
+    counted = len(training.tokens) if training else None
+    corpus, dropped = apply_filters(corpus, filters, counted)
+    if training and validation:
+        edges = np.cumsum([len(training.ids), len(validation.ids)])
+        parts = np.searchsorted(edges, np.array(corpus.ids, dtype=np.int64), side="right")
+        dataset = split_as_given(name, corpus, parts)
+    else:
+        dataset = split_corpus(name, corpus, split)
+
+    for guess in findings.guesses:
+        notify(guess)
+    if findings.skipped_rows:
+        notify(f"Skipped {findings.skipped_rows:,} bad rows.")
+    for setting, counts in dropped.items():
+        if any(counts.values()):
+            notify(
+                f"{setting} dropped {' and '.join(f'{n:,} {what}' for what, n in counts.items())}."
+            )
+    notify(
+        f"{name}: {len(corpus.ids):,} sequences, {len(corpus.tokens):,} events, "
+        f"{len(corpus.vocabulary):,} tokens; {dataset.split['method']} split."
+    )
+    return replace(dataset, origin={**origin, **asdict(findings), "dropped": dropped})
+
+
+def _overlaid(defaults: Reading, chosen: Reading) -> Reading:
+    values = {field.name: (getattr(chosen, field.name), field.default) for field in fields(Reading)}
+    return replace(
+        defaults, **{name: value for name, (value, usual) in values.items() if value != usual}
+    )

@@ -1,0 +1,1 @@
+"""Reading logs and text as people save them."""

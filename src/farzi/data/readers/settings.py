@@ -1,0 +1,55 @@
+"""The settings of the readers, and what they found out."""
+
+import codecs
+from dataclasses import dataclass, field
+from typing import Literal
+
+from farzi.errors import FarziError, require
+
+Format = Literal[
+    "auto", "table", "parquet", "jsonl", "netflix", "sequences", "keyed-sequences", "text"
+]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file. Whatever is left unset is detected. `docs/data.md` explains each."""
+
+    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
+
+    format: Format = "auto"
+    user: str | int | None = None
+    item: str | int | None = None
+    time: str | int | None = None
+    separator: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+    time_format: str | None = None
+    day_first: bool | None = None
+    tokenizer: str = "word"
+    skip_bad_rows: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.separator != "", "separator must not be empty.")
+        require(
+            self.time_format in (None, "s", "ms", "us", "ns") or "%" in str(self.time_format),
+            "time_format must be s, ms, us, ns, or a pattern such as %d/%m/%Y.",
+        )
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise FarziError(f"Unknown encoding {self.encoding!r}: try utf-8 or cp1252.") from None
+
+
+@dataclass
+class Findings:
+    """How the input was read."""
+
+    detected: dict[str, str] = field(default_factory=dict)
+    guesses: list[str] = field(default_factory=list)
+    """Choices that the input does not prove, each with the setting that overrides it."""
+    skipped_rows: int = 0
+
+    def guess(self, text: str) -> None:
+        if text not in self.guesses:
+            self.guesses.append(text)

@@ -1,0 +1,107 @@
+"""Dividing a corpus into training, validation and test events."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from farzi.data.dataset import Corpus, Dataset, Integers, Part
+from farzi.errors import FarziError, require
+
+Bounds = tuple[Integers, dict[Part, tuple[Integers, Integers]]]
+
+
+@dataclass(frozen=True)
+class Split:
+    """How to split. For one sequence A B C D E:
+
+    - `last-event`: train on A B C, validate on D, test on E. A sequence of fewer than three events
+      is all training data. Another user's training events may be later than this one's test event.
+    - `user`: whole sequences are held out at random. For a log, E is predicted from A B C D; for
+      text, every token is predicted.
+    - `time`: the latest events of the whole log are held out, and each is predicted from all before
+      it. Events at one time stay together, on the earlier side.
+    - `auto`: `user` for text, else `last-event`.
+
+    `validation` and `test` are the shares of users or of events, for `user` and `time`.
+    """
+
+    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
+
+    method: Literal["auto", "last-event", "user", "time"] = "auto"
+    validation: float = 0.1
+    test: float = 0.1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require(
+            min(self.validation, self.test) > 0 and self.validation + self.test < 1,
+            "validation and test must be above 0, and together below 1.",
+        )
+        require(self.seed >= 0, "seed must not be negative.")
+
+
+def split_corpus(name: str, corpus: Corpus, split: Split) -> Dataset:
+    if split.method == "auto":
+        split = replace(split, method="user" if corpus.kind == "text" else "last-event")
+    splitters = {"last-event": _last_event, "user": _by_user, "time": _by_time}
+    require(split.method in splitters, f"Unknown split {split.method!r}: use {[*splitters]}.")
+    settings = {"method": split.method} if split.method == "last-event" else asdict(split)
+    return _checked(Dataset(name, corpus, settings, *splitters[split.method](corpus, split)))
+
+
+def split_as_given(name: str, corpus: Corpus, parts: Integers) -> Dataset:
+    """A publisher's split: `parts` is 0, 1 or 2 for a training, validation or test sequence."""
+    return _checked(Dataset(name, corpus, {"method": "given"}, *_whole_sequences(corpus, parts)))
+
+
+def _checked(dataset: Dataset) -> Dataset:
+    events = {part: (end - start).sum() for part, (start, end) in dataset.targets.items()}
+    for part, count in {**events, "training": (dataset.train_end >= 2).sum()}.items():
+        require(
+            count,
+            f"The {dataset.split['method']} split of {dataset.name} leaves no {part} data: it has "
+            f"{len(dataset.train_end):,} sequences, the longest of "
+            f"{dataset.corpus.lengths.max(initial=0)} events. Give more data or another split.",
+        )
+    return dataset
+
+
+def _last_event(corpus: Corpus, split: Split) -> Bounds:
+    lengths = corpus.lengths
+    held = (lengths >= 3).astype(np.int64)
+    train_end, validation_end = lengths - 2 * held, lengths - held
+    return train_end, {"validation": (train_end, validation_end), "test": (validation_end, lengths)}
+
+
+def _by_user(corpus: Corpus, split: Split) -> Bounds:
+    order = np.random.default_rng(split.seed).permutation(np.flatnonzero(corpus.lengths >= 2))
+    validation, test = (
+        max(1, round(share * len(order))) for share in (split.validation, split.test)
+    )
+    parts = np.zeros(len(corpus.ids), dtype=np.int64)
+    parts[order[:validation]] = 1
+    parts[order[validation : validation + test]] = 2
+    return _whole_sequences(corpus, parts)
+
+
+def _whole_sequences(corpus: Corpus, parts: Integers) -> Bounds:
+    lengths = corpus.lengths
+    first = np.ones_like(lengths) if corpus.kind == "text" else np.maximum(lengths - 1, 1)
+    validation, test = ((first * (parts == part), lengths * (parts == part)) for part in (1, 2))
+    return lengths * (parts == 0), {"validation": validation, "test": test}
+
+
+def _by_time(corpus: Corpus, split: Split) -> Bounds:
+    if corpus.times is None:
+        raise FarziError(
+            "The time split needs a time column: set time or day_first, or use another split."
+        )
+    shares = [1 - split.validation - split.test, 1 - split.test]
+    cuts = np.quantile(corpus.times, shares, method="lower")
+    train_end, validation_end = (
+        np.add.reduceat(corpus.times <= cut, corpus.offsets[:-1], dtype=np.int64) for cut in cuts
+    )
+    # A sequence's first event has nothing to be predicted from.
+    first, second = np.maximum(train_end, 1), np.maximum(validation_end, 1)
+    return train_end, {"validation": (first, second), "test": (second, corpus.lengths)}

@@ -1,0 +1,73 @@
+"""A dataset on disk: Parquet tables, and the tokens again as an array that is memory-mapped."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from farzi.data.dataset import Corpus, Dataset, Part
+from farzi.errors import require
+from farzi.files import atomic, read_json, write_json
+
+FORMAT_VERSION = 1
+
+_PARTS: tuple[Part, ...] = ("validation", "test")
+
+
+def write_table(path: Path, columns: dict[str, Any]) -> None:
+    table = pa.table(columns, metadata={"format_version": str(FORMAT_VERSION)})
+    with atomic(path) as temporary:
+        pq.write_table(table, temporary, row_group_size=20_000)
+
+
+def save_dataset(dataset: Dataset, folder: Path) -> None:
+    """`dataset.json` is written last, so a folder that has it is whole."""
+    corpus = dataset.corpus
+    tokens = np.ascontiguousarray(corpus.tokens, dtype=np.int32)
+    columns = {
+        "id": corpus.ids,
+        "tokens": pa.LargeListArray.from_arrays(corpus.offsets, tokens),
+        "length": corpus.lengths,
+        "train_end": dataset.train_end,
+    }
+    for part in _PARTS:
+        columns[f"{part}_start"], columns[f"{part}_end"] = dataset.targets[part]
+    write_table(folder / "sequences.parquet", columns)
+    write_table(folder / "vocabulary.parquet", {"id": corpus.vocabulary})
+    with atomic(folder / "tokens.npy") as temporary:
+        np.save(temporary, tokens)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "name": dataset.name,
+        "hash": dataset.digest,
+        "kind": corpus.kind,
+        "special_tokens": corpus.special_tokens,
+        "split": dataset.split,
+        "origin": dataset.origin,
+    }
+    write_json(folder / "dataset.json", description)
+
+
+def load_dataset(folder: Path) -> Dataset:
+    about = read_json(folder / "dataset.json")
+    require(
+        about["format_version"] <= FORMAT_VERSION,
+        f"{folder} has format version {about['format_version']}. Upgrade Farzi.",
+    )
+    file = pq.ParquetFile(folder / "sequences.parquet")
+    table = file.read([name for name in file.schema_arrow.names if name != "tokens"])
+    numbers = {name: table[name].to_numpy().copy() for name in table.column_names if name != "id"}
+    corpus = Corpus(
+        table["id"].to_pylist(),
+        pq.ParquetFile(folder / "vocabulary.parquet").read()["id"].to_pylist(),
+        np.load(folder / "tokens.npy", mmap_mode="r"),
+        np.concatenate([[0], np.cumsum(numbers["length"])]),
+        kind=about["kind"],
+        special_tokens=about["special_tokens"],
+    )
+    targets = {part: (numbers[f"{part}_start"], numbers[f"{part}_end"]) for part in _PARTS}
+    return Dataset(
+        about["name"], corpus, about["split"], numbers["train_end"], targets, about["origin"]
+    )

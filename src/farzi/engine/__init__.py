@@ -1,0 +1,1 @@
+"""Differentiable training: optimisers, adjoints, checkpoint schedules and vocabulary kernels."""

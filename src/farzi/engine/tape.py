@@ -1,0 +1,117 @@
+"""What the vocabulary kernels share with the checkpointed adjoint.
+
+A kernel's inputs are large (positions by vocabulary) and its results are small (positions by
+width). A `Tape` keeps the small results of one training step, so that reversing the step repeats
+none of its large products. A `Sink` is the one buffer into which every step adds its gradient for
+a large data tensor.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+
+_FLUSH_RANK = 256  # One product of this rank is faster than eight of rank 32.
+
+
+class Sink:
+    """Accumulates the gradient of one data tensor."""
+
+    def __init__(self, like: Tensor) -> None:
+        self._like = like
+        self._buffer: Tensor | None = None
+        self._pending: list[tuple[Tensor, Tensor]] = []
+
+    def rows(self) -> Tensor:
+        """The buffer as a matrix, to be added to in place."""
+        if self._buffer is None:
+            self._buffer = self._like.new_zeros(self._like.shape)
+        return self._buffer.view(-1, self._like.shape[-1])
+
+    def add(self, gradient: Tensor) -> None:
+        if self._buffer is None:
+            self._buffer = gradient.clone(memory_format=torch.contiguous_format)
+        else:
+            self._buffer += gradient
+
+    def add_product(self, left: Tensor, right: Tensor) -> None:
+        """Add `left @ right.T`."""
+        self._pending.append((left.detach(), right.detach()))
+        if sum(factor.shape[1] for factor, _ in self._pending) >= _FLUSH_RANK:
+            self._flush()
+
+    def total(self) -> Tensor | None:
+        """All that was added, or None if nothing was."""
+        self._flush()
+        return self._buffer
+
+    def _flush(self) -> None:
+        if self._pending:
+            left, right = (torch.cat(side, dim=1) for side in zip(*self._pending, strict=True))
+            self._pending.clear()
+            self.rows().addmm_(left, right.T)
+
+
+class Memo:
+    """The results of one kernel call and of its gradient, in the order that they were computed."""
+
+    def __init__(self) -> None:
+        self._results: list[Any] = []
+        self._cursor = 0
+
+    def rewind(self) -> "Memo":
+        self._cursor = 0
+        return self
+
+    def __call__(self, compute: Callable[[], T]) -> T:
+        if self._cursor == len(self._results):
+            self._results.append(compute())
+        self._cursor += 1
+        result: T = self._results[self._cursor - 1]
+        return result
+
+
+class Tape:
+    """The kernel results of one training step."""
+
+    def __init__(self) -> None:
+        self.reversing = False
+        """True while the adjoint differentiates the step's gradient."""
+        self._memos: list[Memo] = []
+        self._cursor = 0
+        self._sinks: dict[int, Sink] = {}
+
+    @contextmanager
+    def playing(self, sinks: dict[int, Sink] | None = None) -> Iterator[None]:
+        """Record the kernel calls in this block, or replay those already recorded.
+
+        `sinks` maps the `id` of each data tensor that needs a gradient to its sink.
+        """
+        self.reversing, self._cursor, self._sinks = False, 0, sinks or {}
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+    def next_memo(self) -> Memo:
+        if self._cursor == len(self._memos):
+            self._memos.append(Memo())
+        self._cursor += 1
+        return self._memos[self._cursor - 1].rewind()
+
+    def sink_of(self, tensor: Tensor) -> Sink | None:
+        return self._sinks.get(id(tensor))
+
+
+_current: ContextVar[Tape | None] = ContextVar("tape", default=None)
+
+
+def current_tape() -> Tape:
+    """The tape of the step in progress; outside one, a tape that nothing will replay."""
+    return _current.get() or Tape()

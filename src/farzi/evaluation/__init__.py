@@ -1,0 +1,1 @@
+"""Students, metrics and comparisons."""

@@ -1,0 +1,90 @@
+"""Turning students' scores into the tables of an evaluation."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from farzi.data.dataset import Dataset, Part
+from farzi.evaluation.columns import COLUMNS, GROUP
+from farzi.evaluation.comparisons import by_popularity, paired_gain
+from farzi.evaluation.metrics import Floats, Scores
+from farzi.evaluation.students import Outcome
+from farzi.files import atomic
+
+_GAIN_COLUMNS = [*GROUP, "metric", "runs", "users", "start", "refined", "gain", "low", "high"]
+
+
+class Records:
+    def __init__(self, dataset: Dataset, masked: bool) -> None:
+        self._dataset = dataset
+        self._common = {"dataset": dataset.name, "split": dataset.split["method"], "masked": masked}
+        text = dataset.corpus.kind == "text"
+        self._paired_metric = "cross_entropy" if text else "ndcg_at_100"
+        self._strata_metric = "accuracy" if text else "hr_at_100"
+        self._rows: list[dict[str, Any]] = []
+        self._strata: list[dict[str, Any]] = []
+        self._per_user: dict[tuple[str, str, int], tuple[dict[str, Any], Floats]] = {}
+
+    def add_reference(self, columns: dict[str, Any], part: Part, scores: Scores) -> None:
+        """A predictor that is no student."""
+        self._add({"size": "full", **columns, "part": part, "stopping": "validation"}, scores)
+
+    def add_student(self, columns: dict[str, Any], outcome: Outcome) -> None:
+        for (stopping, part), scores in outcome.scores.items():
+            training = {
+                "student_steps": outcome.steps[stopping],
+                "student_lr": outcome.lr[stopping],
+                "student_seconds": outcome.seconds,
+                "student_parameters": outcome.parameters,
+            }
+            self._add({**columns, **training, "part": part, "stopping": stopping}, scores)
+        test = outcome.scores["validation", "test"]
+        key = columns["name"], columns["student_settings"], columns["seed"]
+        self._per_user[key] = columns, test.per_sequence(self._paired_metric)
+        for axis, decile, value in by_popularity(self._dataset, "test", test, self._strata_metric):
+            stratum = {
+                "axis": axis,
+                "decile": decile,
+                "metric": self._strata_metric,
+                "value": value,
+            }
+            self._strata.append({**_group(columns), "seed": columns["seed"], **stratum})
+
+    def save(self, folder: Path) -> None:
+        tables = {
+            "results": pd.DataFrame(self._rows, columns=[*COLUMNS]).astype(COLUMNS),
+            "gains": pd.DataFrame(self._gains(), columns=_GAIN_COLUMNS),
+            "strata": pd.DataFrame(self._strata),
+        }
+        for name, table in tables.items():
+            with atomic(folder / f"{name}.parquet") as temporary:
+                table.to_parquet(temporary)
+
+    def _add(self, columns: dict[str, Any], scores: Scores) -> None:
+        for metric, value in scores.metrics().items():
+            row = {**self._common, **columns, **_group(columns)}
+            self._rows.append({**row, "metric": metric, "value": value})
+
+    def _gains(self) -> list[dict[str, Any]]:
+        """Each refined summary against its own start, with the same students, user by user."""
+        pairs = defaultdict(list)
+        for (_, student, seed), (columns, after) in self._per_user.items():
+            if before := self._per_user.get((columns.get("start") or "", student, seed)):
+                pairs[tuple(_group(columns).values())].append((after, before[1]))
+        rows = []
+        for group, runs in pairs.items():
+            after, before = np.array(runs).swapaxes(0, 1)
+            values = [self._paired_metric, *after.shape, before.mean(), after.mean()]
+            rows.append(
+                dict(
+                    zip(_GAIN_COLUMNS, [*group, *values, *paired_gain(after, before)], strict=True)
+                )
+            )
+        return rows
+
+
+def _group(columns: dict[str, Any]) -> dict[str, str]:
+    return {name: columns.get(name, "") for name in GROUP}

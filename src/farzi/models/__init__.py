@@ -1,0 +1,1 @@
+"""Next-token models behind one interface."""

@@ -1,0 +1,1 @@
+"""The results table, the charts and the HTML report."""

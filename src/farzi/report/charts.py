@@ -1,0 +1,196 @@
+"""The report's charts. Each is saved as a PNG file, and returned as SVG for the page."""
+
+import io
+from collections.abc import Iterator
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+
+from farzi.evaluation.metrics import METRIC_NAMES
+from farzi.files import atomic
+from farzi.report.results import Results
+from farzi.scaling.law import Law
+
+_COLOURS = {
+    "farzi-labelled": "#d55e00",
+    "farzi": "#cc79a7",
+    "soft-label": "#0072b2",
+    "tied-start": "#56b4e9",
+    "random": "#8c8c8c",
+    "head": "#b5a16b",
+    "dc": "#009e73",
+    "mm": "#e69f00",
+    "mtt": "#7b5ea7",
+    "full": "#222222",
+    "teachers": "#009e73",
+    "popularity": "#8c8c8c",
+}
+_STYLE: dict[Any, Any] = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#ececec",
+    "font.size": 10,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "svg.hashsalt": "farzi",
+    "text.parse_math": False,
+}
+_REFERENCES = {
+    "full": ("full data", "-"),
+    "teachers": ("teachers", "--"),
+    "popularity": ("popularity", ":"),
+}
+_MARKERS = "osD^vP*X"
+
+
+def refinement_curves(index: list[dict[str, Any]]) -> pd.DataFrame:
+    rows = [
+        (entry["name"], step, value)
+        for entry in index
+        for step, value in zip(
+            entry["history"]["check_steps"], entry["history"]["check_values"], strict=True
+        )
+    ]
+    return pd.DataFrame(rows, columns=["summary", "outer_step", "value"])
+
+
+def draw_charts(
+    results: Results,
+    index: list[dict[str, Any]],
+    scaling: dict[str, Any],
+    answer: str,
+    folder: Path,
+) -> dict[str, str]:
+    charts = {}
+    with matplotlib.rc_context(_STYLE):
+        figures = {
+            "quality": _quality(results, "events", "Training events"),
+            "bytes": _quality(results, "bytes", "Bytes, decoder included"),
+            "refinement": _refinement(results, [entry for entry in index if entry["start"]]),
+            "scaling": _laws(scaling["laws"]),
+            "strata": _strata(results, answer),
+        }
+        for name, figure in figures.items():
+            if figure is not None:
+                with atomic(folder / f"{name}.png") as temporary:
+                    figure.savefig(temporary, dpi=130)
+                text = io.StringIO()
+                figure.savefig(
+                    text,
+                    format="svg",
+                    metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
+                )
+                charts[name] = text.getvalue()[text.getvalue().index("<svg") :]
+    return charts
+
+
+def _figure(panels: int = 1) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(9, 4.2 if panels == 1 else 3.6), layout="constrained")
+    return figure, [figure.add_subplot(1, panels, place + 1) for place in range(panels)]
+
+
+def _with_legend(figure: Figure) -> Figure:
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    unique = dict(zip(labels, handles, strict=True))
+    figure.legend(unique.values(), unique.keys(), loc="outside right upper")
+    return figure
+
+
+def _log_sizes(axes: Axes, label: str) -> None:
+    axes.set(xscale="log", xlabel=label)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def _styled(table: pd.DataFrame, by: str) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
+    """Each series' rows. A method has one colour, and each of its variants a marker."""
+    markers = {method: cycle(_MARKERS) for method in _COLOURS}
+    for label, rows in table.groupby(by, sort=False):
+        method = rows.method.iloc[0]
+        yield rows, {"label": label, "color": _COLOURS[method], "marker": next(markers[method])}
+
+
+def _quality(results: Results, size: str, label: str) -> Figure:
+    table, metric = results.leading(), results.metric
+    figure, (axes,) = _figure()
+    for rows, style in _styled(
+        table[table["size"] != "full"].sort_values(size, kind="stable"), "series"
+    ):
+        spread = rows[f"{metric}_spread"].fillna(0)
+        axes.errorbar(
+            rows[size].astype(float), rows[metric], spread, markersize=6, capsize=2, **style
+        )
+    for row in table[table["size"] == "full"].itertuples():
+        name, dashes = _REFERENCES[row.method]
+        axes.axhline(getattr(row, metric), color=_COLOURS[row.method], ls=dashes, lw=1, label=name)
+    full = table[table.method == "full"].iloc[0]
+    axes.plot([full[size]], [full[metric]], "o", color=_COLOURS["full"])
+    if size == "bytes":
+        axes.axvline(
+            results.about["teacher_bytes"],
+            color="#009e73",
+            ls="-.",
+            lw=1,
+            label="one teacher's bytes",
+        )
+    axes.set_ylabel(f"Test {METRIC_NAMES[metric]} of {results.about['student']}")
+    _log_sizes(axes, label)
+    return _with_legend(figure)
+
+
+def _refinement(results: Results, entries: list[dict[str, Any]]) -> Figure | None:
+    if not entries:
+        return None
+    figure, (quality, norms) = _figure(2)
+    table = pd.DataFrame([{**entry["columns"], **entry["history"]} for entry in entries])
+    table["label"] = table.method + " " + table["size"] + " " + table.variant
+    for rows, style in _styled(table, "label"):
+        for row in rows.itertuples():
+            quality.plot(row.check_steps, row.check_values, markersize=5, **style)
+            steps = range(1, len(row.norms) + 1)
+            norms.plot(steps, np.array(row.norms, dtype=float), color=style["color"], lw=0.8)
+    quality.set(xlabel="Outer step", ylabel=f"Validation {METRIC_NAMES[results.metric]}")
+    norms.set(xlabel="Outer step", ylabel="Meta-gradient norm", ylim=(0, None))
+    return _with_legend(figure)
+
+
+def _laws(laws: list[dict[str, Any]]) -> Figure | None:
+    if not laws:
+        return None
+    figure, (axes,) = _figure()
+    for rows, style in _styled(pd.DataFrame(laws), "label"):
+        fitted = laws[rows.index[0]]
+        law = Law(**{name: fitted[name] for name in fitted["intervals"]})
+        size, loss, *params = np.array(fitted["measured"]).T
+        axes.plot(size, loss, ls="none", **style)
+        sizes = np.geomspace(size.min(), 2 * size.max(), 50)
+        for width in np.unique(params) if params else [None]:
+            axes.plot(sizes, law.predict(sizes, width), color=style["color"], lw=1)
+    axes.axhline(laws[0]["full_data_loss"], color=_COLOURS["full"], lw=1, label="full data")
+    axes.set_ylabel("Validation cross-entropy")
+    _log_sizes(axes, "Training events")
+    return _with_legend(figure)
+
+
+def _strata(results: Results, answer: str) -> Figure:
+    table = results.leading()
+    size = table.loc[table["name"].isin([answer]), "size"].iloc[0]
+    shown = table[table["name"].isin([answer, "full", f"random-{size}"])]
+    strata = results.strata.merge(shown[[*results.strata.columns[:5], "series"]])
+    figure, panels = _figure(2)
+    words = ("Position", "Token") if results.about["kind"] == "text" else ("User", "Item")
+    for axes, axis, word in zip(panels, ("user", "item"), words, strict=True):
+        for rows, style in _styled(strata[strata.axis == axis], "series"):
+            axes.plot(rows.groupby("decile").value.mean(), markersize=4, **style)
+        axes.set(xlabel=f"{word} decile, from fewest events to most", xticks=range(1, 11))
+    panels[0].set_ylabel(f"Test {METRIC_NAMES[strata.metric.iloc[0]]}")
+    return _with_legend(figure)

@@ -1,0 +1,41 @@
+"""A look inside a summary: the likeliest tokens along its first sequences."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from farzi.synthesis.storage import load_summary
+
+_SEQUENCES, _POSITIONS, _TOKENS = 3, 6, 3
+
+
+class Position(NamedTuple):
+    token: str | None
+    """The input, in the labelled form."""
+    likeliest: list[tuple[str, float]]
+
+
+def sample_sequences(path: Path, titles: Mapping[str, str]) -> list[list[Position]]:
+    summary = load_summary(path)
+    special = {token: f"[{name}]" for name, token in summary.special_tokens.items()}
+
+    def name(token: int) -> str:
+        own = summary.vocabulary[token]
+        return special.get(token, "") if own is None else titles.get(own, own)
+
+    sequences = []
+    for row, length in enumerate(summary.lengths[:_SEQUENCES].tolist()):
+        logits = summary.latent[row, : min(length, _POSITIONS)].float() @ summary.decoder.float()
+        top = (logits / summary.temperature).softmax(dim=-1).topk(min(_TOKENS, logits.shape[1]))
+        sequences.append(
+            [
+                Position(
+                    None if summary.tokens is None else name(int(summary.tokens[row, place])),
+                    [(name(token), chance) for token, chance in zip(tokens, chances, strict=True)],
+                )
+                for place, (tokens, chances) in enumerate(
+                    zip(top.indices.tolist(), top.values.tolist(), strict=True)
+                )
+            ]
+        )
+    return sequences

@@ -1,0 +1,50 @@
+"""Reading a table of measured losses."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from farzi.data.readers.columns import plain
+from farzi.data.readers.delimited import split_rows
+from farzi.data.readers.streams import Chunk, Source, detect_encoding
+from farzi.errors import FarziError, require
+from farzi.scaling.law import Points
+
+
+def read_points(path: Path) -> Points:
+    """From a CSV file with the columns `size,loss` or `params,size,loss`, among any others."""
+    require(path.is_file(), f"{path} is not a file: check the path.")
+    content = Source(path).start(-1)
+    text = content.decode(detect_encoding(Source(path), content[:4096]), errors="replace")
+    chunk = Chunk("\n".join(text.splitlines()), 1)
+    for separator in ",;\t":
+        rows = split_rows(chunk, separator)
+        for header in rows:
+            names = [plain(cell) for cell in header.cells]
+            if {"size", "loss"} <= set(names):
+                wanted = [name for name in ("size", "loss", "params") if name in names]
+                values = [
+                    [
+                        _number(path, row.line, name, dict(zip(names, row.cells, strict=False)))
+                        for name in wanted
+                    ]
+                    for row in rows
+                ]
+                require(values, f"{path} has no rows below its header.")
+                size, loss, *params = np.array(values).T
+                return Points(size, loss, *(column for column in params if np.ptp(column)))
+    raise FarziError(f"{path} needs a header with the columns size,loss or params,size,loss.")
+
+
+def _number(path: Path, line: int, name: str, cells: dict[str, str]) -> float:
+    cell = cells.get(name, "")
+    try:
+        # A comma in a size could group its digits; in a loss it can only be a decimal mark.
+        value = float(cell.replace(",", ".") if name == "loss" else cell)
+    except ValueError:
+        value = math.nan
+    require(
+        0 < value < math.inf, f"{path}, line {line}: {name} is {cell!r}; write a number above 0."
+    )
+    return value

@@ -1,0 +1,1 @@
+"""The summary, its starts, its objectives and the outer loop."""

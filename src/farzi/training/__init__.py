@@ -1,0 +1,1 @@
+"""Ordinary training of teachers and students, on real data or on a summary."""

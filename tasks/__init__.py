@@ -1,0 +1,1 @@
+"""The pipeline's stages: validated settings and paths in, files out."""

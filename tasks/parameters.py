@@ -1,0 +1,258 @@
+"""The model of `params.yaml`, which explains each setting."""
+
+import difflib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+from ruamel.yaml import YAML, YAMLError
+
+from farzi.data.filters import Filters
+from farzi.data.readers.settings import Reading
+from farzi.data.splits import Split
+from farzi.errors import FarziError, require
+from farzi.models.architecture import Architecture
+from farzi.sizes import Size
+from farzi.synthesis.settings import Distillation, Method, Refinement, StudentRecipe, check_context
+from farzi.training.recipe import Recipe
+
+SizeText = Annotated[str, AfterValidator(lambda text: str(Size.parse(text)))]
+Share = Annotated[float, Field(gt=0, le=1)]
+Precision = Literal["float32", "float16"]
+
+_DISTILLATION = TypeAdapter(Distillation)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Ingest(Section):
+    source: str | Annotated[list[str], Field(min_length=1)] = "ml-100k"
+    path: str | None = None
+    verify: bool = True
+    reading: Reading = Reading()
+    filters: Filters = Filters()
+    split: Split = Split()
+
+
+class Subsample(Section):
+    share: Share = 1.0
+    baselines: list[Literal["random", "head"]] = ["random", "head"]
+    seed: NonNegativeInt = 0
+
+
+class Teachers(Section):
+    count: PositiveInt = 4
+    models: list[Architecture] = Field([Architecture()], min_length=1)
+    recipe: Recipe = Recipe()
+    checks: PositiveInt = 8
+    seed: NonNegativeInt = 0
+
+
+class SummaryEntry(BaseModel):
+    """Its extra keys override the settings of the `distill` section."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    method: Method
+    sizes: list[SizeText] = Field(min_length=1)
+    seeds: list[NonNegativeInt] | None = Field(None, min_length=1)
+    precisions: list[Precision] | None = Field(None, min_length=1)
+    teachers: list[str] | None = Field(None, min_length=1)
+    teacher_count: PositiveInt | None = None
+
+
+class Distill(Section):
+    summaries: list[SummaryEntry] = Field(min_length=1)
+    seed: NonNegativeInt = 0
+    rank: PositiveInt = Distillation.rank
+    temperature: PositiveFloat = 1.0
+    precision: Precision = "float32"
+    start: Literal["teachers", "random"] = "teachers"
+    recipe: StudentRecipe = StudentRecipe()
+    refinement: Refinement = Refinement()
+
+    def settings_of(self, entry: SummaryEntry, size: str) -> Distillation:
+        overrides = {**(entry.model_extra or {}), "method": entry.method, "size": size}
+        return _DISTILLATION.validate_python(
+            merged(self.model_dump(exclude={"summaries"}), overrides)
+        )
+
+    @property
+    def sizes(self) -> list[Size]:
+        return sorted({Size.parse(size) for entry in self.summaries for size in entry.sizes})
+
+
+class Student(Section):
+    name: str
+    width: int = Architecture.width
+    layers: int = Architecture.layers
+    heads: int = Architecture.heads
+    dropout: float = Architecture.dropout
+    lr_scale: PositiveFloat = 1.0
+    sizes: list[SizeText] | None = None
+    methods: list[Method | Literal["full", "random", "head"]] | None = None
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(self.name, self.width, self.layers, self.heads, self.dropout)
+
+    @property
+    def label(self) -> str:
+        """The name, with each setting that is not the default."""
+        changed = self.model_dump(exclude_defaults=True, exclude={"name", "sizes", "methods"})
+        return " ".join([self.name, *(f"{key}={value:g}" for key, value in changed.items())])
+
+    def trains_on(self, method: str, size: str) -> bool:
+        listed = size in (self.sizes or [size]) and method in (self.methods or [method])
+        return listed or method == "full"
+
+    @model_validator(mode="after")
+    def _is_a_model(self) -> Self:
+        _ = self.architecture
+        return self
+
+
+class Evaluate(Section):
+    students: list[Student] = Field([Student(name="sasrec")], min_length=1)
+    seeds: list[NonNegativeInt] = Field([0], min_length=1)
+    lr_scales: list[PositiveFloat] = Field([1.0], min_length=1)
+    checks: PositiveInt = 8
+    mask_seen: bool | Literal["auto"] = "auto"
+    full_recipe: Recipe | None = None
+
+
+class Scaling(Section):
+    share: Share = 0.95
+    resamples: PositiveInt = 200
+
+
+class Report(Section):
+    share: Share = 0.95
+
+
+class Runtime(Section):
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    workers: PositiveInt | None = None
+    snapshot_seconds: float = Field(20, ge=0)
+
+
+class Parameters(Section):
+    ingest: Ingest = Ingest()
+    subsample: Subsample = Subsample()
+    teachers: Teachers = Teachers()
+    distill: Distill
+    evaluate: Evaluate = Evaluate()
+    scaling: Scaling = Scaling()
+    report: Report = Report()
+    runtime: Runtime = Runtime()
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        names = [model.name for model in self.teachers.models]
+        for place, entry in enumerate(self.distill.summaries):
+            where = f"distill.summaries.{place}"
+            chosen = entry.teachers or names
+            require(
+                set(chosen) <= set(names), f"{where}.teachers: teachers.models has only {names}."
+            )
+            available = self.teachers.count * sum(name in chosen for name in names)
+            require(
+                (entry.teacher_count or 0) <= available,
+                f"{where}.teacher_count: there are only {available} teachers. Raise teachers.count.",
+            )
+            for size in entry.sizes:
+                try:
+                    settings = self.distill.settings_of(entry, size)
+                except ValidationError as error:
+                    raise FarziError(_explain(error, f"{where}.")) from None
+                check_context(settings, self.teachers.recipe.context)
+        sizes = [str(size) for size in self.distill.sizes]
+        first = self.evaluate.students[0]
+        require(
+            any(
+                first.trains_on(e.method, size) for e in self.distill.summaries for size in e.sizes
+            ),
+            f"evaluate.students.0: its sizes and methods match no summary. The sizes are {sizes}.",
+        )
+        return self
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it. Keys may be dotted; a list is replaced whole."""
+    result = dict(base)
+    for key, value in changes.items():
+        head, _, rest = str(key).partition(".")
+        change = {rest: value} if rest else value
+        if isinstance(change, Mapping):
+            old = result.get(head)
+            require(not isinstance(old, list), f"{head} is a list: give the whole of it.")
+            change = merged(old if isinstance(old, Mapping) else {}, change)
+        result[head] = change
+    return result
+
+
+def flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted keys."""
+    flat = {}
+    for key, value in tree.items():
+        nested = isinstance(value, Mapping)
+        flat.update(flattened(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
+    return flat
+
+
+def parse_yaml(text: str, where: str) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        raise FarziError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    require(path.is_file(), f"{path} is missing. Go to a workspace, or make one with `farzi init`.")
+    content = parse_yaml(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))
+    require(isinstance(content, dict), f"{path} must hold sections of settings.")
+    return dict(content)
+
+
+def validated(content: Mapping[str, Any], where: str) -> Parameters:
+    try:
+        return Parameters.model_validate(content)
+    except ValidationError as error:
+        raise FarziError(f"{where}: {_explain(error)}") from None
+
+
+def load_parameters(path: Path) -> Parameters:
+    return validated(read_yaml(path), str(path))
+
+
+def _explain(error: ValidationError, prefix: str = "") -> str:
+    fault = error.errors()[0]
+    key = prefix + ".".join(map(str, fault["loc"]))
+    if fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        close = difflib.get_close_matches(str(fault["loc"][-1]), _known_keys(), n=1)
+        return f"{key} is not a setting." + (f" Did you mean {close[0]}?" if close else "")
+    if fault["type"] == "value_error":
+        return f"{key}: {fault['ctx']['error']}".removeprefix(": ")
+    given = "" if fault["type"] == "missing" else f", not {fault['input']!r}"
+    return f"{key}: {fault['msg']}{given}."
+
+
+def _known_keys() -> set[str]:
+    schema = Parameters.model_json_schema()
+    return {
+        key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())
+    }

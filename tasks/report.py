@@ -1,0 +1,46 @@
+"""Stage 7: the results table, DVC's metrics and plots, and the HTML report."""
+
+from farzi.console import say
+from farzi.files import read_json, write_json, write_text
+from farzi.report.answer import find_answer
+from farzi.report.charts import draw_charts, refinement_curves
+from farzi.report.page import render_page
+from farzi.report.results import Results, write_csv
+from farzi.report.samples import sample_sequences
+from farzi.tasks.context import Context
+
+
+def run(context: Context) -> None:
+    folder, summaries = context.workspace.reports, context.data("summaries")
+    results = Results.load(context.data("evaluation"))
+    index = read_json(summaries / "summaries.json")["summaries"]
+    scaling = read_json(context.data("scaling.json"))
+    answer = find_answer(results, context.parameters.report.share)
+    curves = refinement_curves(index)
+
+    write_csv(results.rows, folder / "results.csv")
+    write_csv(results.gains, folder / "gains.csv")
+    write_csv(curves, folder / "plots" / "curves.csv")
+    charts = draw_charts(results, index, scaling, answer.name, folder / "plots")
+    samples = sample_sequences(summaries / f"{answer.name}.safetensors", {})
+    write_text(folder / "report.html", render_page(results, answer, scaling, charts, samples))
+    table = results.table()
+    metrics = {"answer": answer.metrics, "test": results.headline_values()}
+    write_json(folder / "metrics.json", metrics)
+
+    # Every result is logged here, so the run is complete even if its other stages were cached.
+    for row in table.to_dict("records"):
+        names = ("method", "size", "teacher", "variant", "student_settings")
+        values = {f"test_{metric}": row[metric] for metric in results.metrics}
+        context.tracker.log_result(row["title"], {name: row[name] for name in names}, values)
+    context.tracker.log(
+        metrics=answer.metrics,
+        tags={
+            "dataset": results.about["dataset"],
+            "data_hash": results.about["data_hash"],
+            "mlflow.note.content": answer.sentence,
+        },
+        files=[folder / "report.html", folder / "results.csv", *(folder / "plots").glob("*.png")],
+        overall=True,
+    )
+    say(f"{answer.sentence}\nReport: {folder / 'report.html'}")

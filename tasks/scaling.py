@@ -1,0 +1,20 @@
+"""Stage 6: fit a scaling law for each method that was measured at enough sizes."""
+
+from farzi.files import write_json
+from farzi.report.results import Results
+from farzi.scaling.studies import fit_series
+from farzi.tasks.context import Context
+
+
+def run(context: Context) -> None:
+    settings, results = context.parameters.scaling, Results.load(context.data("evaluation"))
+    laws = fit_series(results.runs("validation"), settings.share, settings.resamples)
+    write_json(
+        context.data("scaling.json"), {"format_version": 1, "share": settings.share, "laws": laws}
+    )
+    for law in laws:
+        constants = {name: law[name] for name in law["intervals"]}
+        check = {"held_out_error_percent": law["held_out"]["error_percent"]}
+        context.tracker.log_result(
+            f"law for {law['label']}", {"label": law["label"]}, constants | check
+        )

@@ -1,0 +1,126 @@
+"""A workspace: where the stages keep their files, and how to make one."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from farzi.data.sources import SOURCES
+from farzi.errors import require
+from farzi.files import atomic, settings_digest, write_text
+from farzi.tasks.parameters import merged, read_yaml, validated
+
+_DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
+_RUNS = "runs"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The paths that `dvc.yaml` names, and Farzi's own state beside them."""
+
+    root: Path
+
+    def data(self, name: str) -> Path:
+        return self.root / "data" / name
+
+    @property
+    def parameters(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"
+
+    @property
+    def state(self) -> Path:
+        """For what DVC must not see or delete: snapshots, locks and the servers' databases."""
+        return self.root / ".farzi"
+
+    @property
+    def home(self) -> "Workspace":
+        """The workspace that this one was derived from, or itself."""
+        derived = self.root.parent.name == _RUNS and (self.root.parents[1] / "dvc.yaml").exists()
+        return Workspace(self.root.parents[1]) if derived else self
+
+    def derive(
+        self, preset: str | None, overrides: Mapping[str, Any], name: str | None = None
+    ) -> "Derived":
+        """The settings for a run with changes, checked, and the place for its own workspace."""
+        content = read_yaml(self.parameters)
+        if preset:
+            presets = sorted(path.stem for path in (self.root / "presets").glob("*.yaml"))
+            require(preset in presets, f"There is no preset {preset!r}: choose from {presets}.")
+            content = merged(content, read_yaml(self.root / "presets" / f"{preset}.yaml"))
+        content = merged(content, overrides)
+        validated(content, "The settings of this run")
+        if not (preset or overrides or name):
+            return Derived(self, None)
+        name = name or "-".join(
+            filter(None, [preset, overrides and settings_digest(overrides)[:8]])
+        )
+        require(
+            re.fullmatch(r"\w[\w.-]*", name), f"The name {name!r} needs letters, digits, - or _."
+        )
+        return Derived(Workspace(self.root / _RUNS / name), content)
+
+
+@dataclass(frozen=True)
+class Derived:
+    workspace: Workspace
+    content: dict[str, Any] | None
+    """Its `params.yaml`; None for a run in the user's own workspace."""
+
+    def create(self) -> None:
+        """Lay out a workspace that shares its home's DVC cache, and so its finished stages."""
+        if self.content is None:
+            return
+        from dvc.repo import Repo
+
+        root, home = self.workspace.root, self.workspace.home.root
+        with Repo(str(home)) as repo:
+            cache = Path(repo.cache.local_cache_dir)
+        shared = (
+            f'    no_scm = true\n[cache]\n    dir = "{os.path.relpath(cache, root / ".dvc")}"\n'
+        )
+        write_text(root / ".dvc" / "config", _DVC_CONFIG + shared)
+        write_text(root / "dvc.yaml", (home / "dvc.yaml").read_text(encoding="utf-8"))
+        with atomic(self.workspace.parameters) as temporary:
+            YAML().dump(self.content, temporary)
+
+
+def input_paths(workspace: Workspace, source: str | list[str], copy: str | None) -> list[Path]:
+    """The user's files that `ingest` reads. Relative paths start from the home workspace."""
+    if isinstance(source, str) and source in SOURCES:
+        names = [copy] if copy else []
+    else:
+        require(not copy, "ingest.path is for named sources. Give your own file as ingest.source.")
+        names = [source] if isinstance(source, str) else source
+    paths = [workspace.home.root / Path(name).expanduser() for name in names]
+    for path in paths:
+        key = "ingest.path" if copy else f"ingest.source is not one of {', '.join(SOURCES)}, and"
+        require(path.exists(), f"{key} {path} does not exist.")
+    return paths
+
+
+def create_workspace(root: Path) -> None:
+    """Make a folder in which `dvc repro` and the deployments run."""
+    for name in ("dvc.yaml", "params.yaml", "presets"):
+        require(not (root / name).exists(), f"{root / name} exists already: choose another folder.")
+    in_git = any((folder / ".git").exists() for folder in (root.resolve(), *root.resolve().parents))
+    files = {
+        ".dvc/config": _DVC_CONFIG + ("" if in_git else "    no_scm = true\n"),
+        ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+        ".dvcignore": f"/{_RUNS}/\n/.farzi/\n",
+        ".gitignore": f"/data/\n/reports/\n/{_RUNS}/\n/.farzi/\n",
+    }
+    for name, text in files.items():
+        if not (root / name).exists():
+            write_text(root / name, text)
+    with resources.as_file(resources.files("farzi")) as package:
+        shutil.copytree(package / "template", root, dirs_exist_ok=True)
