@@ -54,6 +54,7 @@ distill:
     lr: 0.03
     weight_decay: 0.1
     batch_events: 800
+    context: 50  # a longer sequence is cut into equal rows of at most this length
     candidates: 0
   refinement:
     steps: 80  # outer steps

@@ -1,5 +1,6 @@
 """Runs one stage in the current workspace: `python -m farzi.tasks STAGE`."""
 
+import gc
 import importlib
 import os
 import signal
@@ -35,6 +36,8 @@ def run_stage(stage: str, workspace: Workspace) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # Importing MLflow and PyTorch spends seconds on collections.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
     with plain_errors():
         run_stage("".join(sys.argv[1:2]), Workspace(Path.cwd()))
+    gc.freeze()

@@ -41,9 +41,7 @@ def distill_summary(
         "recipe.batch_events, refinement.real_events or refinement.checkpoints, or set "
         "recipe.candidates"
     ):
-        summary = start_summary(dataset, ensemble, settings)
-        recipe = replace(settings.recipe.for_size(settings.shape), context=summary.context)
-        summary = replace(summary, recipe=recipe)
+        summary, recipe = start_summary(dataset, ensemble, settings), settings.student_recipe
         starting, history = perf_counter() - started, History()
 
         def validate(candidate: Summary) -> float:

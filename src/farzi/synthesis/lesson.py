@@ -27,6 +27,7 @@ class SummaryLesson:
     """A summary as training data. It is differentiable if the summary's factors are."""
 
     def __init__(self, summary: Summary, recipe: Recipe) -> None:
+        summary = summary.in_rows(recipe.context)
         sequences, length = summary.size
         precision = torch.promote_types(summary.latent.dtype, torch.float32)
         latent = summary.latent.to(precision) / summary.temperature
@@ -78,7 +79,12 @@ class SummaryLesson:
             # Shift the states, not the targets: slicing those would copy a dense tensor.
             hidden = encode(model, weights, mix(distributions, embedding)[:, :-1])
             hidden = torch.nn.functional.pad(hidden, (0, 0, 1, 0))
-        arguments = hidden, embedding, distributions, batch["scored"] / batch["scored"].sum()
+        arguments = (
+            hidden,
+            embedding,
+            distributions,
+            batch["scored"] / batch["scored"].sum().clamp_min(1),
+        )
         if "candidates" in batch:
             return sampled_distribution_loss(*arguments, batch["correction"])
         return cross_entropy(*arguments)

@@ -57,19 +57,25 @@ class StudentRecipe:
     lr: float = 0.03
     weight_decay: float = 0.1
     batch_events: int = 800
+    context: int = 50
+    """A longer sequence is cut into equal rows of at most this length."""
     candidates: int = 0
 
     def __post_init__(self) -> None:
-        self.for_size(Size(1, 2))
+        require(self.context >= 3, "context must be 3 or more.")
+        self.for_summary(Size(1, 2), "labelled")
 
-    def for_size(self, size: Size) -> Recipe:
+    def row_length(self, size: Size) -> int:
+        return math.ceil(size.length / math.ceil(size.length / self.context))
+
+    def for_summary(self, size: Size, form: Form) -> Recipe:
         steps = 10 * round(0.9 * math.sqrt(max(size.events, 100)))
         return Recipe(
             steps=steps if self.steps is None else self.steps,
             lr=self.lr,
             weight_decay=self.weight_decay,
             batch_events=self.batch_events,
-            context=size.length,
+            context=self.row_length(size) - (form == "tied"),
             candidates=self.candidates,
         )
 
@@ -109,19 +115,23 @@ class Distillation:
     def refined(self) -> bool:
         return self.method not in STARTS.values()
 
+    @property
+    def student_recipe(self) -> Recipe:
+        return self.recipe.for_summary(self.shape, self.form)
+
     def unrefined(self) -> "Distillation":
         """The settings that give this summary's start."""
         return replace(self, method=STARTS[self.form], refinement=Refinement())
 
 
 def check_context(settings: Distillation, teacher_context: int) -> None:
-    """Refuse a summary that is longer than teachers can read, where their weights must train on it."""
+    """Refuse rows longer than the teachers can read, if their weights are to train on them."""
     from_teachers = settings.method == "mtt" or (
         settings.method.startswith("farzi") and settings.refinement.starts_from == "teachers"
     )
-    needed = settings.shape.length - (settings.form == "tied")
+    needed = settings.student_recipe.context
     require(
         not from_teachers or needed <= teacher_context,
         f"{settings.method} at {settings.size} trains from the teachers' checkpoints, which read "
-        f"{teacher_context} events. Raise the teachers' context to {needed}, or shorten the summary.",
+        f"{teacher_context} events. Raise their context to {needed}, or lower recipe.context.",
     )

@@ -9,7 +9,7 @@ from farzi.data.samplers import Windows, WindowSampler, all_training_events, sam
 from farzi.synthesis.ensemble import Ensemble
 from farzi.synthesis.lesson import mean_distribution
 from farzi.synthesis.settings import Distillation
-from farzi.synthesis.summary import Summary
+from farzi.synthesis.summary import Summary, fold
 
 _OWN_TOKEN_LOGIT = 1.5  # Added for the real token at each position of a tied start.
 
@@ -59,9 +59,12 @@ def start_summary(dataset: Dataset, ensemble: Ensemble, settings: Distillation) 
         if settings.form == "tied":
             lengths = torch.full_like(lengths, size.length)
     else:
-        hidden = ensemble.hidden(tokens)
+        # The teachers see no more of a sequence than its students will.
+        inputs = fold(tokens, settings.recipe.row_length(size))
+        hidden = ensemble.hidden(inputs)
         if settings.form == "tied":
-            hidden = _tied_states(hidden, ensemble.embedding[tokens])
+            hidden = _tied_states(hidden, ensemble.embedding[inputs])
+        hidden = hidden.view(size.sequences, -1, hidden.shape[-1])[:, : size.length]
         used = torch.arange(size.length, device=device) < lengths[:, None]
         rows, decoder = factor(hidden[used], ensemble.embedding, settings.rank)
         latent = rows.new_zeros(*size, len(decoder))
@@ -74,6 +77,7 @@ def start_summary(dataset: Dataset, ensemble: Ensemble, settings: Distillation) 
         settings.temperature,
         dataset.corpus.vocabulary,
         dataset.corpus.special_tokens,
+        settings.student_recipe,
     )
 
 

@@ -11,6 +11,12 @@ from farzi.synthesis.settings import Form
 from farzi.training.recipe import Recipe
 
 
+def fold(tensor: Tensor, length: int) -> Tensor:
+    """Cut (sequences, positions, ...) into (rows, length, ...), padding the last row of each."""
+    padding = [0, 0] * (tensor.dim() - 2) + [0, -tensor.shape[1] % length]
+    return torch.nn.functional.pad(tensor, padding).view(-1, length, *tensor.shape[2:])
+
+
 @dataclass(frozen=True)
 class Summary:
     """The distributions `softmax(latent @ decoder / temperature)`, and how to train on them.
@@ -48,8 +54,21 @@ class Summary:
 
     @property
     def context(self) -> int:
-        """The most inputs that a student reads at once."""
+        """The inputs in a whole sequence."""
         return self.size.length - (self.tokens is None)
+
+    def in_rows(self, context: int) -> "Summary":
+        """The same positions, with each sequence cut into rows that a student of this context reads."""
+        if context >= self.context:
+            return self
+        length = context + (self.tokens is None)
+        starts = torch.arange(0, self.size.length, length, device=self.lengths.device)
+        return replace(
+            self,
+            latent=fold(self.latent, length),
+            lengths=(self.lengths[:, None] - starts).clamp(0, length).ravel(),
+            tokens=None if self.tokens is None else fold(self.tokens, length),
+        )
 
     def distributions(self) -> Tensor:
         """All of them, as one dense tensor (sequences, length, vocabulary)."""

@@ -20,7 +20,7 @@ class Recipe:
     batch_events: int = 1600
     """A batch is as many whole sequences as fit in this many positions."""
     context: int = 50
-    """The most events that the model reads. A summary's students use the summary's length."""
+    """The most events that the model reads at once."""
     candidates: int = 0
     """Score only this many sampled tokens at each step; 0 scores them all."""
 

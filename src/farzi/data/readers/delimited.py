@@ -175,7 +175,9 @@ def _parse(source: Source, chunk: Chunk, layout: Layout, collector: Collector) -
     table = pyarrow.csv.read_csv(
         pa.BufferReader(encoded),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(encoded) + 1),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=note),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter, newlines_in_values=True, invalid_row_handler=note
+        ),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.string()), check_utf8=False
         ),
