@@ -15,6 +15,8 @@ from farzi.errors import FarziError, require
 Vectors = tuple[Tensor, ...]
 """The flat weights, followed by the optimiser's moments."""
 
+_FORGETS = "An optimiser with no momentum cannot be run backwards: use the checkpointed adjoint."
+
 
 class Optimizer(Protocol):
     moments: ClassVar[tuple[str, ...]]
@@ -71,8 +73,9 @@ class Adam:
         beta1, beta2 = self.betas
         if not self.decoupled:
             gradient = gradient.add(weights, alpha=self.weight_decay)
-        first = (first - (1 - beta1) * gradient) / (beta1 or 1.0)
-        second = (second - (1 - beta2) * gradient * gradient) / (beta2 or 1.0)
+        require(beta1 and beta2, _FORGETS)
+        first = (first - (1 - beta1) * gradient) / beta1
+        second = (second - (1 - beta2) * gradient * gradient) / beta2
         return first, second.clamp_min(0)
 
     def _move(self, first: Tensor, second: Tensor, lr: Tensor, count: int) -> Tensor:
@@ -110,7 +113,8 @@ class SGD:
 
     def earlier_moments(self, vectors: Vectors, weights: Tensor, gradient: Tensor) -> Vectors:
         gradient = gradient.add(weights, alpha=self.weight_decay)
-        return ((vectors[1] - gradient) / (self.momentum or 1.0),)
+        require(self.momentum, _FORGETS)
+        return ((vectors[1] - gradient) / self.momentum,)
 
 
 def build_optimizer(

@@ -4,12 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from farzi.scaling.law import Floats, Law, Points, fit_law
 
 _WIDEST_RATIO = 10.0  # between the ends of an interval that still determines something
 
 
+@threadpool_limits.wrap(1)  # On arrays this small, threads only wait for one another.
 def analyse(
     points: Points, *, target_loss: float | None = None, resamples: int = 200, seed: int = 0
 ) -> dict[str, Any]:

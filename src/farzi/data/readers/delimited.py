@@ -111,7 +111,8 @@ def _under_header(separator: str, rows: list[Row], reading: Reading) -> Layout |
         below = rows[place + 1 :]
         roles = names_a_role(row.cells, reading)
         fitting = sum(len(other.cells) == len(row.cells) for other in below)
-        most_fit = fitting >= len(below) * (0.9 if separator == SPACE else 0.5)
+        # A sentence can name a user and an item too, so spaces need firmer evidence.
+        most_fit = fitting > 0.9 * len(below) if separator == SPACE else fitting >= len(below) / 2
         if roles >= 2 and len(row.cells) >= 2 and most_fit:
             return Layout(
                 separator, row.cells, below, row.line + 1 + "".join(row.cells).count("\n")
@@ -143,8 +144,8 @@ def read_table(
     findings.detected.update(separator=layout.separator, header="yes" if layout.header else "no")
     columns = choose_columns(str(source), layout.header, layout.sample, reading, findings)
     for chunk in source.chunks(encoding, quoted=True):
-        if chunk.first_line < layout.first_line:
-            text = "".join(chunk.text.split("\n", layout.first_line - 1)[layout.first_line - 1 :])
+        if (above := layout.first_line - chunk.first_line) > 0:
+            text = "".join(chunk.text.split("\n", above)[above:])
             chunk = Chunk(text, layout.first_line)  # noqa: PLW2901
         if not chunk.text.strip():
             continue

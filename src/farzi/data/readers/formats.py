@@ -11,8 +11,6 @@ from farzi.data.readers.streams import Source
 from farzi.data.readers.times import looks_like_time
 from farzi.errors import require
 
-_SAMPLE_LINES = 500
-
 
 class Shape(NamedTuple):
     format: Format
@@ -20,9 +18,8 @@ class Shape(NamedTuple):
     separator: str = SPACE
 
 
-def detect_shape(source: Source, start: str, reading: Reading, findings: Findings) -> Shape:
-    """`start` is the beginning of the file's text."""
-    sample = "\n".join(start.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
+def detect_shape(source: Source, sample: str, reading: Reading, findings: Findings) -> Shape:
+    """`sample` is the file's first lines."""
     lines = [line.strip() for line in sample.split("\n") if line.strip()]
     require(lines, f"{source} is empty.")
     chosen = reading.format

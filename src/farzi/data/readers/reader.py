@@ -67,8 +67,7 @@ def _read_files(
         try:
             if encoding:
                 findings.detected["encoding"] = encoding
-                text = next((chunk.text for chunk in source.chunks(encoding)), "")
-                shape = detect_shape(source, text, reading, findings)
+                shape = detect_shape(source, source.first_lines(encoding), reading, findings)
             findings.detected["format"] = shape.format
             kinds[_kind(shape)] = source
             require(

@@ -23,6 +23,7 @@ MOST_CHARACTERS = 1 << 36
 MOST_EXPANSION = 500  # times the compressed size; logs reach about 10
 _FREE_EXPANSION = 1 << 26  # Below this many characters, any ratio passes.
 _CHUNK = 1 << 24
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 500, 1 << 20
 
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -73,6 +74,17 @@ class Source:
     def start(self, size: int) -> bytes:
         with self.open() as file:
             return file.read(size)
+
+    def first_lines(self, encoding: str) -> str:
+        """A sample from which to tell the format: some hundreds of lines, or fewer long ones."""
+        text = ""
+        for chunk in self.chunks(encoding):
+            text += chunk.text
+            if text.count("\n") >= _SAMPLE_LINES or len(text) >= _SAMPLE_CHARACTERS:
+                break
+        lines = text[:_SAMPLE_CHARACTERS].split("\n", _SAMPLE_LINES)
+        cut_short = len(text) > _SAMPLE_CHARACTERS or len(lines) > _SAMPLE_LINES
+        return "\n".join(lines[:-1] if cut_short and len(lines) > 1 else lines)
 
     def chunks(self, encoding: str, *, quoted: bool = False) -> Iterator[Chunk]:
         """The text in pieces, with every line ending as a newline. `quoted` keeps CSV rows whole."""

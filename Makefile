@@ -1,0 +1,35 @@
+# Each target sets up .venv first. PYTHON must be 3.11 or newer.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+RUN := PATH="$(BIN):$$PATH"
+
+.PHONY: repro test bench serve ui install
+
+repro: install  ## Run the pipeline, and write reports/report.html
+	$(RUN) dvc repro
+
+test: install  ## Lint, types and tests
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) lint-imports --no-cache
+	$(RUN) mypy
+	$(RUN) pytest -n 2 --dist loadgroup
+
+bench: install  ## Time the engine against its peers, and rewrite the table in docs/engine.md
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(RUN) python -m benchmarks.engine
+	$(RUN) python -m benchmarks.engine_page
+
+serve: install  ## Start Prefect with the deployments
+	$(RUN) farzi serve
+
+ui: install  ## Start MLflow
+	$(RUN) farzi ui
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	sh scripts/install-torch.sh $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

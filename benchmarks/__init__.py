@@ -1,0 +1,1 @@
+"""Speed, memory and quality measurements. Their results are in `results/`."""

@@ -1,0 +1,113 @@
+"""Ways to train the benchmark's student differentiably. Each returns its final weights."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import farzi
+from benchmarks.problem import LR, Problem
+from farzi.engine import kernels
+from farzi.engine.layout import Weights
+from farzi.synthesis.lesson import SummaryLesson
+from farzi.training.recipe import Recipe
+
+BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
+
+
+def with_farzi(problem: Problem, steps: int, candidates: int = 0, **options: Any) -> Weights:
+    """Through the lesson that distillation uses."""
+    summary = problem.summary
+    recipe = Recipe(batch_events=summary.events, context=summary.context, candidates=candidates)
+    lesson = SummaryLesson(summary, recipe)
+    if lesson.batched:
+        options["batch"] = lambda data, step: lesson.batch(data, 0, step)
+    return farzi.unroll(
+        lambda weights, batch, _: lesson.loss(problem.model, weights, batch),
+        problem.weights,
+        lesson.data,
+        steps=steps,
+        lr=LR,
+        **options,
+    )
+
+
+def compile_kernels() -> None:
+    """For the rest of this process."""
+    kernels.first_order = torch.compile(kernels.first_order, dynamic=False)
+    kernels.second_order = torch.compile(kernels.second_order, dynamic=False)
+
+
+def _trainable(problem: Problem) -> Weights:
+    return {name: tensor.clone().requires_grad_() for name, tensor in problem.weights.items()}
+
+
+def _gradients(loss: Tensor, weights: Weights) -> Weights:
+    gradients = torch.autograd.grad(loss, list(weights.values()), create_graph=True)
+    return dict(zip(weights, gradients, strict=True))
+
+
+def with_autograd(problem: Problem, steps: int, tuned: bool = False) -> Weights:
+    loss, weights = problem.tuned_loss() if tuned else problem.usual_loss(), _trainable(problem)
+    first = {name: torch.zeros_like(tensor) for name, tensor in weights.items()}
+    second = dict(first)
+    for count in range(1, steps + 1):
+        for name, gradient in _gradients(loss(weights), weights).items():
+            first[name] = first[name].lerp(gradient, 1 - BETA1)
+            second[name] = second[name].lerp(gradient.square(), 1 - BETA2)
+            scale = (second[name] / (1 - BETA2**count)).clamp_min(1e-37).sqrt() + EPS
+            weights[name] = weights[name].addcdiv(
+                first[name], scale, value=-LR / (1 - BETA1**count)
+            )
+    return weights
+
+
+def with_higher(problem: Problem, steps: int) -> Weights:
+    import higher
+
+    loss, weights = problem.usual_loss(), _trainable(problem)
+    reference = list(weights.values())
+    optimizer = higher.get_diff_optim(torch.optim.Adam(reference, LR), reference)
+    for count in range(1, steps + 1):
+        # higher adds eps before the bias correction, and PyTorch after it. This makes them equal.
+        optimizer.param_groups[0]["eps"] = EPS * math.sqrt(1 - BETA2**count)
+        updated = optimizer.step(loss(weights), params=list(weights.values()))
+        weights = dict(zip(weights, updated, strict=True))
+    return weights
+
+
+def with_torchopt(problem: Problem, steps: int) -> Weights:
+    import torchopt
+
+    loss, weights = problem.usual_loss(), _trainable(problem)
+    # Its fused operation is left off: in 0.7.3 it gives another meta-gradient than its plain one.
+    optimizer = torchopt.adam(LR, moment_requires_grad=True)
+    state, usual = optimizer.init(weights), torch.get_default_dtype()
+    torch.set_default_dtype(problem.dtype)  # It computes the bias corrections in the default type.
+    try:
+        for _ in range(steps):
+            gradients = _gradients(loss(weights), weights)
+            updates, state = optimizer.update(gradients, state, inplace=False)
+            weights = torchopt.apply_updates(weights, updates, inplace=False)
+    finally:
+        torch.set_default_dtype(usual)
+    return weights
+
+
+PEERS: dict[str, Callable[[Problem, int], Weights]] = {
+    "higher": with_higher,
+    "TorchOpt": with_torchopt,
+    "autograd": with_autograd,
+    "autograd, tuned loss": partial(with_autograd, tuned=True),
+}
+CONTENDERS: dict[str, Callable[[Problem, int], Weights]] = {
+    "Farzi": with_farzi,
+    "Farzi, 200 checkpoints": partial(with_farzi, checkpoints=200),
+    "Farzi, 10 checkpoints": partial(with_farzi, checkpoints=10),
+    "Farzi, compiled": with_farzi,
+    "Farzi, 1,024 candidates": partial(with_farzi, candidates=1024),
+    **PEERS,
+}

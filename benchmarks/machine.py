@@ -1,0 +1,28 @@
+"""What a benchmark says about the machine that it ran on."""
+
+import os
+import platform
+import resource
+import sys
+from pathlib import Path
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def _field(file: str, name: str) -> str | None:
+    lines = Path(file).read_text().splitlines() if Path(file).exists() else []
+    return next((line.split(":")[1].strip() for line in lines if line.startswith(name)), None)
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held."""
+    if kilobytes := _field("/proc/self/status", "VmHWM"):  # Unlike ru_maxrss, it is not inherited.
+        return 1024 * int(kilobytes.split()[0])
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def processor() -> str:
+    return (
+        f"{os.cpu_count()} cores of {_field('/proc/cpuinfo', 'model name') or platform.machine()}"
+    )

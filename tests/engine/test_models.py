@@ -1,0 +1,224 @@
+"""One contract for every model, and every fast path against the plain one."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.func import functional_call
+
+import farzi
+from farzi.engine import kernels
+from farzi.engine.head import cross_entropy, plain_cross_entropy
+from farzi.engine.mixture import mix
+from farzi.engine.sampled import draw_candidates, sampled_token_loss
+from farzi.engine.tape import Memo
+from farzi.models.architecture import BUILT_IN, Architecture
+from farzi.models.layers import Dropout
+from farzi.models.reading import read_every_position
+from farzi.models.registry import build_model
+from farzi.synthesis.lesson import SummaryLesson
+from tests.engine.reference import distance, flat_gradient, probe, unrolled_adam
+
+VOCABULARY, LENGTH = 11, 6
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(autouse=True)
+def several_blocks(monkeypatch):
+    monkeypatch.setattr(kernels, "block_rows", lambda *_: 5)
+
+
+def small_model(name, context=LENGTH):
+    return build_model(
+        Architecture(name, width=8, layers=2, heads=2), VOCABULARY, context, 0
+    ).double()
+
+
+def small_summary(form, device="cpu"):
+    torch.manual_seed(0)
+    latent, decoder = (
+        torch.randn(size, dtype=torch.float64).to(device).requires_grad_()
+        for size in ((4, LENGTH, 3), (3, VOCABULARY))
+    )
+    tokens = torch.randint(VOCABULARY, (4, LENGTH)).to(device) if form == "labelled" else None
+    return farzi.Summary(latent, decoder, torch.tensor([6, 6, 4, 3], device=device), tokens)
+
+
+def train_on(summary, model, recipe, **options):
+    lesson = SummaryLesson(summary, recipe)
+    torch.manual_seed(1)
+    return farzi.unroll(
+        lambda weights, batch, _: lesson.loss(model, weights, batch),
+        {name: tensor.detach() for name, tensor in model.named_parameters()},
+        lesson.data,
+        steps=5,
+        lr=0.01,
+        batch=(lambda data, step: lesson.batch(data, 0, step)) if lesson.batched else None,
+        **options,
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("sequences", [4, 2], ids=["whole", "batched"])
+@pytest.mark.parametrize("form", ["tied", "labelled"])
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_meta_gradient_matches_unrolled_autograd(name, form, sequences, device):
+    model, summary = small_model(name).to(device), small_summary(form, device)
+    recipe = farzi.Recipe(batch_events=sequences * LENGTH)
+    lesson, numbers = SummaryLesson(summary, recipe), torch.arange(4, device=device)
+
+    def plain_loss(weights, distributions, step):
+        rows = lesson.batch({"scored": numbers}, 0, step)["scored"] if lesson.batched else numbers
+        x, used = (
+            distributions[rows],
+            torch.arange(LENGTH, device=device) < summary.lengths[rows, None],
+        )
+        embedding = weights["embedding"]
+        if form == "tied":
+            inputs, x, used = x[:, :-1] @ embedding, x[:, 1:], used[:, 1:]
+        else:
+            inputs = embedding[summary.tokens[rows]]
+        logits = functional_call(model, weights, inputs) @ embedding.T
+        return torch.nn.functional.cross_entropy(logits[used], x[used])
+
+    factors = [summary.latent, summary.decoder]
+    ours = flat_gradient(probe(train_on(summary, model, recipe, checkpoints=2)), factors)
+    torch.manual_seed(1)
+    distributions = (summary.latent @ summary.decoder).softmax(dim=-1)
+    with torch.backends.cudnn.flags(enabled=False):
+        plain = unrolled_adam(plain_loss, dict(model.named_parameters()), distributions, 5, 0.01)
+    assert distance(ours, flat_gradient(probe(plain), factors)) < 1e-8
+
+
+@pytest.mark.parametrize("candidates", [0, 6])
+@pytest.mark.parametrize("form", ["tied", "labelled"])
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_meta_gradient_matches_finite_differences(name, form, candidates, monkeypatch):
+    model, summary = small_model(name), small_summary(form)
+    recipe = farzi.Recipe(batch_events=2 * LENGTH, candidates=candidates)
+    # The proposal for candidates is a constant of each outer step.
+    monkeypatch.setattr(
+        "farzi.synthesis.lesson.mean_distribution",
+        lambda *_: torch.linspace(0, 1, VOCABULARY).double(),
+    )
+    direction = torch.randn_like(summary.latent)
+
+    def value(shift):
+        return probe(
+            train_on(replace(summary, latent=summary.latent + shift * direction), model, recipe)
+        )
+
+    exact = flat_gradient(value(0), [summary.latent]) @ direction.ravel()
+    assert exact.item() == pytest.approx(((value(1e-8) - value(-1e-8)) / 2e-8).item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_later_inputs_and_padding_never_change_earlier_outputs(name):
+    model, inputs = small_model(name).eval(), torch.randn(3, LENGTH, 8, dtype=torch.float64)
+    whole = model(inputs)
+    for cut in range(1, LENGTH):
+        changed = model(torch.cat([inputs[:, :cut], 9 * torch.randn_like(inputs[:, cut:])], dim=1))
+        torch.testing.assert_close(changed[:, :cut], whole[:, :cut], rtol=0, atol=1e-12)
+        torch.testing.assert_close(model(inputs[:, :cut]), whole[:, :cut], rtol=0, atol=1e-12)
+        assert not torch.allclose(changed[:, cut:], whole[:, cut:])
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_earlier_inputs_do_change_later_outputs(name):
+    model = small_model(name).eval()
+    inputs = torch.randn(1, LENGTH, 8, dtype=torch.float64, requires_grad=True)
+    (gradient,) = torch.autograd.grad(model(inputs)[0, -1, 0], inputs)
+    assert gradient[0].norm(dim=1).min() > 1e-9
+
+
+def test_a_sequence_longer_than_the_context_is_read_in_windows():
+    model, tokens = small_model("sasrec", context=4).eval(), torch.randint(VOCABULARY, (3000, 9))
+    hidden = read_every_position(model, dict(model.named_parameters()), tokens)
+    torch.testing.assert_close(hidden[:, :4], model(model.embedding[tokens[:, :4]]))
+    torch.testing.assert_close(hidden[:, 5], model(model.embedding[tokens[:, 2:6]])[:, -1])
+    torch.testing.assert_close(hidden[:, 8], model(model.embedding[tokens[:, 5:]])[:, -1])
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_the_head_matches_the_plain_one_to_second_order(soft):
+    torch.manual_seed(0)
+    hidden, embedding = (
+        torch.randn(size, dtype=torch.float64, requires_grad=True) for size in ((13, 4), (7, 4))
+    )
+    targets = torch.randn(13, 7).double().softmax(dim=1) if soft else torch.randint(7, (13,))
+    weight = torch.rand(13, dtype=torch.float64)
+
+    def derivatives(head):
+        value = head(hidden, embedding, targets, weight)
+        first = torch.autograd.grad(value.log(), [hidden, embedding], create_graph=True)
+        return value, first, flat_gradient(probe(dict(enumerate(first))), [hidden, embedding])
+
+    torch.testing.assert_close(derivatives(cross_entropy), derivatives(plain_cross_entropy))
+
+
+def test_the_head_is_finite_for_huge_logits():
+    hidden = torch.tensor([[1e3], [-1e3]], requires_grad=True)
+    value = cross_entropy(
+        hidden, torch.tensor([[1.0], [-1.0]]), torch.tensor([1, 1]), torch.ones(2)
+    )
+    assert value.item() == 2000
+    assert flat_gradient(value, [hidden]).tolist() == [2, 0]
+
+
+def test_fast_paths_stay_exact_when_mixed_with_ordinary_operations():
+    """The data is also used directly, and the loss and the embedding are transformed."""
+    torch.manual_seed(0)
+    x = torch.randn(12, 7, dtype=torch.float64).softmax(dim=1).requires_grad_()
+    weights, weight = {"e": torch.randn(7, 3, dtype=torch.float64)}, torch.rand(12).double()
+
+    def gradient(train, head, product):
+        def loss(weights, x, step):
+            embedding = weights["e"].tanh()
+            hidden = product(x, embedding).sin() + x[:, :3]
+            return head(hidden, embedding, x, weight).square()
+
+        return flat_gradient(probe(train(loss, weights, x, steps=50, lr=0.01)), [x])
+
+    expected = gradient(unrolled_adam, plain_cross_entropy, torch.matmul)
+    assert distance(gradient(farzi.unroll, cross_entropy, mix), expected) < 1e-8
+
+
+def test_no_dense_tensor_is_kept_for_a_step(monkeypatch):
+    kept, original = [], Memo.__call__
+    monkeypatch.setattr(Memo, "__call__", lambda *a: kept.append(original(*a)) or kept[-1])
+    train_on(small_summary("tied"), small_model("sasrec"), farzi.Recipe())
+    tensors = [t for result in kept for t in (result if isinstance(result, tuple) else [result])]
+    assert len(tensors) == 5 * 6
+    assert max(tensor.numel() for tensor in tensors) < 4 * LENGTH * VOCABULARY
+
+
+def test_candidates_estimate_the_whole_sum_without_bias():
+    torch.manual_seed(0)
+    frequency, values = torch.rand(30) ** 3 + 0.01, torch.rand(30)
+    draws = (draw_candidates(frequency, 8) for _ in range(4000))
+    estimates = torch.stack(
+        [(values[tokens] * correction.exp()).sum() for tokens, correction in draws]
+    )
+    assert abs(estimates.mean() - values.sum()) < 4 * estimates.std() / 4000**0.5
+
+
+def test_with_every_token_a_candidate_the_sampled_loss_is_exact():
+    arguments = torch.randn(9, 4), torch.randn(7, 4), torch.randint(7, (9,)), torch.rand(9)
+    sampled = sampled_token_loss(*arguments, torch.randperm(7), torch.zeros(7))
+    torch.testing.assert_close(sampled, plain_cross_entropy(*arguments))
+
+
+def test_dropout_drops_its_rate_and_keeps_the_mean():
+    torch.manual_seed(0)
+    output = Dropout(0.3)(torch.ones(100_001))
+    assert (output == 0).float().mean().item() == pytest.approx(0.3, abs=0.005)
+    assert output.mean().item() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("lstm", "Unknown model"), ("nowhere:Net", "Cannot import"), ("json:loads", "must subclass")],
+)
+def test_a_wrong_model_name_is_explained(name, message):
+    with pytest.raises(farzi.FarziError, match=message):
+        small_model(name)

@@ -1,0 +1,126 @@
+"""`params.yaml`, the presets, and what the stages depend on."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from farzi import FarziError
+from farzi.tasks import fingerprint
+from farzi.tasks.parameters import Parameters, load_parameters, merged, read_yaml, validated
+from farzi.tasks.plans import plan_summaries, variant_of
+from farzi.tasks.workspace import Workspace
+
+ROOT = Workspace(Path(__file__).parents[2])
+
+
+def changed(**changes):
+    return validated(merged(read_yaml(ROOT.parameters), changes), "params.yaml")
+
+
+def test_params_yaml_shows_the_defaults_of_the_code():
+    shipped = load_parameters(ROOT.parameters)
+    lists = {
+        "distill": {"summaries": shipped.distill.summaries},
+        "evaluate": {"students": shipped.evaluate.students},
+    }
+    assert Parameters.model_validate(lists) == shipped
+
+
+@pytest.mark.parametrize("preset", sorted(path.stem for path in (ROOT.root / "presets").iterdir()))
+def test_every_preset_is_valid(preset):
+    assert ROOT.derive(preset, {}).workspace.root == ROOT.root / "runs" / preset
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("distill.rnak", 8, r"distill\.rnak is not a setting\. Did you mean rank"),
+        ("distill.refinement.setps", 8, r"distill\.refinement\.setps .* Did you mean steps"),
+        ("teachers.recipe.lr", -1, r"teachers\.recipe: lr must be above 0"),
+        ("teachers.count", "many", r"teachers\.count: .*integer.*'many'"),
+        ("evaluate.students", [{"name": "lstm"}], r"evaluate\.students\.0: Unknown model 'lstm'"),
+        ("evaluate.students.0.width", 8, "students is a list"),
+        (
+            "distill.summaries",
+            [{"method": "farzi", "sizes": ["big"]}],
+            r"summaries\.0\.sizes\.0: .*50x50",
+        ),
+        (
+            "distill.summaries",
+            [{"method": "farzi", "sizes": ["2x2"], "rnak": 2}],
+            r"summaries\.0\.rnak",
+        ),
+        (
+            "distill.summaries",
+            [{"method": "farzi", "sizes": ["2x2"], "teachers": ["fmlp"]}],
+            "has only",
+        ),
+        (
+            "distill.summaries",
+            [{"method": "farzi", "sizes": ["2x2"], "teacher_count": 9}],
+            "only 4",
+        ),
+    ],
+)
+def test_a_wrong_setting_is_named(key, value, message):
+    with pytest.raises(FarziError, match=message):
+        changed(**{key: value})
+
+
+def test_entries_expand_to_plans_that_share_their_starts():
+    entries = [
+        {"method": "farzi", "sizes": ["4x8"], "seeds": [0, 1]},
+        {"method": "farzi", "sizes": ["4x8"], "refinement": {"window": 3}},
+        {"method": "soft-label", "sizes": ["4x8"], "rank": 8, "teacher_count": 1},
+    ]
+    section, names = changed(**{"distill.summaries": entries}).distill, ["sasrec"] * 2
+    plans = [
+        (p.settings.method, p.settings.seed, variant_of(p, section, names))
+        for p in plan_summaries(section, names)
+    ]
+    assert plans == [
+        ("tied-start", 0, ""),
+        ("farzi", 0, ""),
+        ("tied-start", 1, ""),
+        ("farzi", 1, ""),
+        ("farzi", 0, "window=3"),
+        ("soft-label", 0, "rank=8 teachers=1"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("module", "addition", "stages"),
+    [
+        ("synthesis/outer.py", "x = 1", {"distill"}),
+        ("engine/kernels.py", "x = 1", {"teachers", "distill", "evaluate"}),
+        ("models/filtering.py", "x = 1", {"evaluate"}),
+        ("data/readers/times.py", "x = 1", {"ingest"}),
+        ("report/page.html", "x", {"report"}),
+        ("engine/kernels.py", '# A comment.\n"""A docstring."""', set()),
+    ],
+)
+def test_a_change_of_code_reaches_only_the_stages_that_run_it(
+    tmp_path, monkeypatch, module, addition, stages
+):
+    def fingerprints():
+        return {
+            stage: fingerprint.fingerprint(ROOT, changed(), stage) for stage in fingerprint.STAGES
+        }
+
+    before = fingerprints()
+    shutil.copytree(
+        fingerprint._PACKAGE, tmp_path / "farzi", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    with (tmp_path / "farzi" / module).open("a") as file:
+        file.write(f"{addition}\n")
+    monkeypatch.setattr(fingerprint, "_PACKAGE", tmp_path / "farzi")
+    assert {stage for stage, text in fingerprints().items() if text != before[stage]} == stages
+
+
+def test_a_change_of_the_users_file_reaches_ingest(tmp_path):
+    parameters, texts = changed(**{"ingest.source": "log.csv"}), set()
+    for content in ("u,A\n", "u,B\n"):
+        (tmp_path / "log.csv").write_text(content)
+        texts.add(fingerprint.fingerprint(Workspace(tmp_path), parameters, "ingest"))
+    assert len(texts) == 2

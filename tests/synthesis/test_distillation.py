@@ -1,0 +1,255 @@
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from farzi import Architecture, FarziError, Recipe, Refinement, StudentRecipe
+from farzi.data.dataset import spans
+from farzi.evaluation.students import evaluate_student
+from farzi.progress import silent
+from farzi.synthesis import objectives
+from farzi.synthesis.distiller import distill_summary
+from farzi.synthesis.ensemble import Ensemble
+from farzi.synthesis.outer import refine
+from farzi.synthesis.settings import Distillation
+from farzi.synthesis.starts import factor, start_summary
+from farzi.training.snapshots import Snapshot
+from farzi.training.teachers import train_teacher
+
+CPU = torch.device("cpu")
+
+
+def settings(method, size="4x8", rank=16, start="teachers", **refinement):
+    options = {"steps": 6, "window": 2, "real_events": 160, "checks": 2, **refinement}
+    return Distillation(
+        method,
+        size,
+        rank=rank,
+        start=start,
+        recipe=StudentRecipe(steps=30),
+        refinement=Refinement(**options),
+    )
+
+
+def student_scores(dataset, summary):
+    outcome = evaluate_student(
+        dataset,
+        summary,
+        summary.recipe,
+        Architecture(width=16),
+        seed=0,
+        masked=True,
+        device=CPU,
+        checks=1,
+    )
+    return outcome.scores["recipe", "test"]
+
+
+def last_summary(dataset, teachers, chosen):
+    """Refines, with a validation score that always rises."""
+    ensemble, scores = Ensemble(teachers), iter(range(100))
+    start = start_summary(dataset, ensemble, chosen)
+    objective = objectives.choose_objective(chosen)(dataset, ensemble, chosen, start.recipe)
+    return start, *refine(start, objective, "mrr", lambda _: next(scores), silent, Snapshot())
+
+
+def test_at_full_rank_the_start_is_the_teachers_mean_log_probability(dataset, teachers):
+    summary, _ = distill_summary(
+        dataset, teachers, replace(settings("soft-label", rank=32), temperature=2.0)
+    )
+    logs = []
+    for teacher in teachers:
+        model = teacher.model().eval()
+        model.load_state_dict(teacher.checkpoints[teacher.best])
+        logs.append(
+            (model(model.embedding[summary.tokens]) @ model.embedding.T).log_softmax(dim=-1)
+        )
+    torch.testing.assert_close(
+        summary.distributions(), (sum(logs) / 2).softmax(dim=-1), atol=1e-5, rtol=1e-3
+    )
+
+
+def test_a_higher_rank_fits_better():
+    hidden, embedding = torch.randn(50, 12), 0.3 * torch.randn(40, 12)
+    truth = (hidden @ embedding.T).softmax(dim=-1)
+    errors = [
+        (torch.matmul(*factor(hidden, embedding, rank)).softmax(dim=-1) - truth).abs().sum()
+        for rank in (2, 6, 12)
+    ]
+    assert errors[0] > errors[1] > 100 * errors[2]
+
+
+@pytest.mark.parametrize(
+    ("method", "start"),
+    [("farzi", "teachers"), ("farzi-labelled", "teachers"), ("farzi-labelled", "random")],
+)
+def test_refinement_trains_better_students_than_its_start(dataset, teachers, method, start):
+    chosen = settings(method, start=start, steps=30, window=4, lr=0.03, real_events=400)
+    before, after, _ = last_summary(dataset, teachers, chosen)
+    losses = [
+        student_scores(dataset, summary).value("cross_entropy") for summary in (before, after)
+    ]
+    assert losses[1] < losses[0] - 0.03
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("dc", {}),
+        ("mm", {"targets": "events"}),
+        ("mtt", {}),
+        ("farzi", {"starts_from": "teachers"}),
+    ],
+)
+def test_every_objective_runs_and_falls_along_its_gradient(
+    dataset, teachers, method, options, optimizer
+):
+    chosen = settings(method, optimizer=optimizer, window=1 if method == "dc" else 2, **options)
+    start, refined, history = last_summary(dataset, teachers, chosen)
+    assert not history.skipped
+    assert not torch.equal(refined.latent, start.latent)
+    objective = objectives.choose_objective(chosen)(
+        dataset, Ensemble(teachers), chosen, start.recipe
+    )
+    objective.pooled_student(objectives.SummaryLesson(start, start.recipe), 0)
+
+    def loss(latent):
+        torch.manual_seed(0)
+        return deepcopy(objective).loss(
+            objectives.SummaryLesson(replace(start, latent=latent), start.recipe), 0
+        )
+
+    latent = start.latent.clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(loss(latent), latent)
+    step = 0.01 * gradient / gradient.norm()
+    assert loss(start.latent - step) < loss(start.latent) < loss(start.latent + step)
+
+
+def test_the_best_summary_by_validation_is_kept(dataset, teachers):
+    chosen, ensemble, seen = settings("farzi", checks=3), Ensemble(teachers), []
+    start = start_summary(dataset, ensemble, chosen)
+    objective = objectives.StudentWindows(dataset, ensemble, chosen, start.recipe)
+
+    def validate(summary):
+        seen.append(summary)
+        return [5, 2, 4, 3][len(seen) - 1]
+
+    best, history = refine(start, objective, "perplexity", validate, silent, Snapshot())
+    assert (history.check_steps, history.best_step) == ([0, 2, 4, 6], 2)
+    assert [torch.equal(best.latent, summary.latent) for summary in seen] == [
+        False,
+        True,
+        False,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(("broken", "taken"), [({1, 3}, 10), (set(range(2, 99)), 7)])
+def test_steps_that_are_not_finite_are_skipped_and_then_stop_the_run(
+    dataset, teachers, monkeypatch, broken, taken
+):
+    sound = objectives.StudentWindows.loss
+    monkeypatch.setattr(
+        objectives.StudentWindows,
+        "loss",
+        lambda self, lesson, step: sound(self, lesson, step) * (np.nan if step in broken else 1),
+    )
+    summary, history = distill_summary(dataset, teachers, settings("farzi", steps=10))
+    assert summary.latent.isfinite().all()
+    assert (len(history.norms), history.skipped) == (taken, len(broken & set(range(taken))))
+    assert ("inner_lr" in (history.warning or "")) == (taken < 10)
+
+
+def test_test_events_change_neither_teachers_nor_summary(dataset):
+    tokens = dataset.corpus.tokens.copy()
+    start, end = dataset.targets["test"]
+    tokens[spans(dataset.corpus.offsets[:-1] + start, end - start)[1]] = 0
+    summaries = []
+    for each in (dataset, replace(dataset, corpus=replace(dataset.corpus, tokens=tokens))):
+        teacher = train_teacher(
+            each,
+            Architecture(width=8),
+            Recipe(steps=10, context=8),
+            silent,
+            seed=0,
+            number=0,
+            device=CPU,
+            checks=2,
+        )
+        summaries.append(distill_summary(each, [teacher], settings("farzi-labelled")))
+    assert torch.equal(summaries[0][0].latent, summaries[1][0].latent)
+    assert summaries[0][1].losses == summaries[1][1].losses
+
+
+class Killed(Exception):
+    pass
+
+
+def killed_after(share):
+    def progress(done):
+        if done >= share:
+            raise Killed
+
+    return progress
+
+
+def test_a_stopped_distillation_resumes_to_the_same_tensors(dataset, teachers, tmp_path):
+    chosen = replace(
+        settings("farzi", steps=12, lr=0.03), recipe=StudentRecipe(steps=16, batch_events=16)
+    )
+    whole, history = distill_summary(dataset, teachers, chosen)
+    snapshot, reported = Snapshot(tmp_path / "state", 0), []
+    with pytest.raises(Killed):
+        distill_summary(dataset, teachers, chosen, progress=killed_after(0.5), snapshot=snapshot)
+    resumed, again = distill_summary(
+        dataset, teachers, chosen, progress=reported.append, snapshot=snapshot
+    )
+    assert (len(reported), again.losses) == (6, history.losses)
+    assert torch.equal(resumed.latent, whole.latent)
+
+
+def test_a_stopped_teacher_resumes_to_the_same_tensors(dataset, teachers, tmp_path):
+    whole, reported = teachers[0], []
+    options = {
+        "seed": 0,
+        "number": 0,
+        "device": CPU,
+        "checks": 3,
+        "snapshot": Snapshot(tmp_path / "state", 0),
+    }
+    with pytest.raises(Killed):
+        train_teacher(dataset, whole.architecture, whole.recipe, killed_after(0.5), **options)
+    resumed = train_teacher(dataset, whole.architecture, whole.recipe, reported.append, **options)
+    assert min(reported) > 0.5
+    torch.testing.assert_close(resumed.checkpoints, whole.checkpoints, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("method", ["farzi", "farzi-labelled"])
+@pytest.mark.parametrize(
+    ("size", "recipe"),
+    [("3x14", {"context": 5}), ("130x4", {}), ("2x40", {}), ("4x8", {"candidates": 20})],
+)
+def test_unusual_shapes_and_the_sampled_head(dataset, teachers, method, size, recipe):
+    summary, history = distill_summary(
+        dataset,
+        teachers,
+        replace(settings(method, size, steps=2), recipe=StudentRecipe(steps=30, **recipe)),
+    )
+    assert (str(summary.size), history.skipped) == (size, 0)
+    assert student_scores(dataset, summary).value("auc") > 0.55
+
+
+def test_rows_hold_the_summarys_positions(dataset, teachers):
+    summary, _ = distill_summary(dataset, teachers, settings("soft-label", "3x14"))
+    rows = summary.in_rows(5)
+    assert (tuple(rows.size), rows.lengths.tolist()) == ((9, 5), [5, 5, 4] * 3)
+    assert torch.equal(rows.tokens[4], summary.tokens[1, 5:10])
+    assert torch.equal(rows.latent[5, :4], summary.latent[1, 10:])
+
+
+def test_teachers_too_short_for_their_checkpoints_to_be_used(dataset, teachers):
+    with pytest.raises(FarziError, match="Raise their context to 13"):
+        distill_summary(dataset, teachers, settings("mtt", "2x14"))

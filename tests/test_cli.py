@@ -1,0 +1,128 @@
+"""The commands that need no workspace."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import farzi
+from farzi.cli.main import app
+from farzi.evaluation.metrics import LANGUAGE, RANKING
+
+QUICK = ["--teacher-count", 1, "--teacher-steps", 40, "--outer-steps", 2, "--workers", 1]
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+
+
+def output_of(*arguments):
+    result = run(*arguments, "--json")
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout, parse_constant=pytest.fail)
+
+
+@pytest.fixture(scope="module")
+def summary_file(log_file, tmp_path_factory):
+    path = tmp_path_factory.mktemp("summary") / "s.safetensors"
+    written = output_of("distill", log_file, "--size", "10x10", "--out", path, *QUICK)
+    assert (written["size"], written["bytes"]) == ("10x10", path.stat().st_size)
+    return path
+
+
+def test_a_summary_trains_a_student_nearly_as_well_as_the_data(summary_file, log_file):
+    result = output_of(
+        "evaluate", summary_file, "--data", log_file, "--student", "fmlp", "--workers", 1
+    )
+    assert (
+        [*result["metrics"]] == [*result["full_data"]] == [*result["recipe_metrics"]] == [*RANKING]
+    )
+    assert (
+        result["metrics"]["hr_at_10"] > 0.8 * result["full_data"]["hr_at_10"] > 70
+    )  # Chance is 20.
+
+
+def test_a_seed_fixes_the_summary(summary_file, log_file, tmp_path):
+    for seed in (0, 1):
+        output_of(
+            "distill", log_file, "--size", "10x10", "--out", tmp_path / "s", "--seed", seed, *QUICK
+        )
+        latents = (farzi.load_summary(path).latent for path in (summary_file, tmp_path / "s"))
+        assert torch.equal(*latents) == (seed == 0)
+
+
+def test_text(tmp_path):
+    text, out = tmp_path / "story.txt", tmp_path / "s"
+    text.write_text("the cat sat on the mat\nthe dog barked\nthen the dog sat down\n" * 20)
+    output_of("distill", text, "--size", "6x8", "--out", out, "--precision", "float16", *QUICK)
+    result = output_of("evaluate", out, "--data", text, "--workers", 1)
+    assert ([*result["metrics"]], result["masked"], result["split"]) == ([*LANGUAGE], False, "user")
+    assert result["metrics"]["perplexity"] < 5  # Chance is 10.
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda log: log.replace(",i7,", ",new,"), "vocabularies differ"),
+        (lambda log: log + "u0,i1,1800000000\n", "other events"),
+    ],
+)
+def test_a_summary_refuses_other_data(summary_file, log_file, tmp_path, change, message):
+    (tmp_path / "other.csv").write_text(change(log_file.read_text()))
+    result = run("evaluate", summary_file, "--data", tmp_path / "other.csv")
+    assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_inspect(log_file):
+    facts = output_of("inspect", log_file)
+    assert (facts["sequences"], facts["vocabulary"], facts["time"]) == (120, 60, "time")
+    lines = [
+        json.loads(line) for line in run("inspect", log_file, "--sequences").stdout.splitlines()
+    ]
+    assert (lines[0]["id"], sum(len(line["tokens"]) for line in lines)) == ("u0", facts["events"])
+    assert output_of("inspect", log_file, "--user", "item", "--item", "1")["sequences"] == 60
+    assert "sequences     120" in run("inspect", log_file).stdout
+
+
+def test_scaling(tmp_path):
+    (tmp_path / "p.csv").write_text(
+        "size,loss\n" + "".join(f"{n},{2 + 8 / n**0.5}\n" for n in (4, 16, 64, 256, 1024))
+    )
+    law = output_of("scaling", tmp_path / "p.csv")
+    assert [law[name] for name in ("E", "B", "beta")] == pytest.approx([2, 8, 0.5], rel=1e-3)
+    assert "held out" in run("scaling", tmp_path / "p.csv", "--target-loss", 1).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("distill missing.csv", "missing.csv does not exist"),
+        ("distill LOG --size fifty", "like 50x50"),
+        ("distill LOG --size 100000x1000", "limit"),
+        ("distill LOG --out LOG", "is an input"),
+        ("distill LOG --teacher lstm", "sasrec"),
+        ("distill LOG --device cuda:99", "not available"),
+        ("distill LOG --item sku", "no single column 'sku'"),
+        ("evaluate LOG --data LOG", "not a summary"),
+        ("scaling LOG", "size,loss"),
+        ("run", "farzi init"),
+    ],
+)
+def test_a_mistake_exits_2_with_one_message(log_file, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    result = run(*(log_file if word == "LOG" else word for word in arguments.split()))
+    assert (result.exit_code, result.stdout, result.stderr.count("Error: ")) == (2, "", 1)
+    assert message in result.stderr
+    assert not [*tmp_path.iterdir()]
+
+
+def test_light_commands_import_nothing_heavy():
+    code = "import sys, farzi.cli.main; print({'torch', 'mlflow', 'prefect', 'dvc'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_every_public_name_exists():
+    assert all(callable(getattr(farzi, name)) for name in farzi.__all__)

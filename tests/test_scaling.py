@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from farzi import FarziError
+from farzi.scaling.analysis import analyse
+from farzi.scaling.law import Points, fit_law
+from farzi.scaling.points import read_points
+
+SIZES = np.geomspace(100, 30_000, 6)
+
+
+def test_the_chinchilla_fit(public_data):
+    """Points that Epoch AI took from Hoffmann et al.'s figure, without the five highest losses."""
+    table = pd.read_csv(public_data("scaling/chinchilla_points.csv")).sort_values("loss")[:-5]
+    params = table["Model Size"].to_numpy()
+    law, objective = fit_law(
+        Points(table["Training FLOP"].to_numpy() / (6 * params), table.loss.to_numpy(), params)
+    )
+    assert (law.E, law.alpha, law.beta) == pytest.approx((1.817, 0.347, 0.367), abs=6e-4)
+    assert pytest.approx((478, 2143), rel=0.005) == (law.A, law.B)
+    assert objective == pytest.approx(0.00101827, abs=1e-8)
+
+
+def test_an_exact_law_is_recovered_checked_and_solved():
+    found = analyse(Points(SIZES, 2 + 30 / SIZES**0.5), target_loss=2.1, resamples=20)
+    assert [found[name] for name in ("E", "B", "beta")] == pytest.approx([2, 30, 0.5], rel=1e-4)
+    assert found["held_out"]["error_percent"] == pytest.approx(0, abs=1e-3)
+    assert found["needed"]["size"] == pytest.approx(90_000, rel=1e-3)
+    assert (found["needed"]["extrapolated"], found["not_determined"]) == (True, [])
+
+
+def test_a_law_in_size_and_parameters_survives_an_outlier():
+    size, params = (grid.ravel() for grid in np.meshgrid(SIZES, [1e4, 1e5, 1e6, 1e7]))
+    loss = 1.5 + 20 / size**0.4 + 50 / params**0.3
+    loss[7] *= 1.5
+    law, _ = fit_law(Points(size, loss, params))
+    assert (law.E, law.beta, law.alpha) == pytest.approx((1.5, 0.4, 0.3), rel=0.02)
+
+
+def test_the_held_out_size_is_really_held_out():
+    loss = 2 + 30 / SIZES**0.5
+    loss[-1] *= 1.25
+    assert analyse(Points(SIZES, loss), resamples=2)["held_out"]["error_percent"] == pytest.approx(
+        -20, abs=0.01
+    )
+
+
+def test_intervals_usually_hold_the_truth():
+    sizes, random = np.repeat(SIZES, 3), np.random.default_rng(0)
+    noisy = ((2 + 30 / sizes**0.5) * np.exp(random.normal(0, 0.005, 18)) for _ in range(10))
+    ends = [analyse(Points(sizes, loss), resamples=40)["intervals"]["beta"] for loss in noisy]
+    assert sum(low < 0.5 < high for low, high in ends) >= 8
+    assert max(high - low for low, high in ends) < 0.15
+
+
+def test_what_the_points_do_not_settle_is_said():
+    flat = analyse(
+        Points(SIZES, np.array([3.0, 3.02, 2.97, 3.01, 2.98, 2.99])), target_loss=2.9, resamples=50
+    )
+    assert {"beta", "needed size"} <= set(flat["not_determined"])
+    three = analyse(Points(SIZES[:3], 2 + 30 / SIZES[:3] ** 0.5))
+    assert (three["not_determined"], three["held_out"]) == (["E", "B", "beta"], None)
+    with pytest.raises(FarziError, match="Too few points"):
+        fit_law(Points(SIZES[:2], np.array([3.0, 2.0])))
+
+
+def test_reading_points(tmp_path):
+    path = tmp_path / "points.csv"
+    path.write_text(
+        "My runs\r\nSeed;Size;Loss\r\n0;100;3,5\r\n\r\n0;1e3;2,5\r\n", encoding="utf-16"
+    )
+    points = read_points(path)
+    assert (points.size.tolist(), points.loss.tolist(), points.params) == (
+        [100, 1000],
+        [3.5, 2.5],
+        None,
+    )
+    for content, message in {
+        "size,loss\n1,2\n2,-1\n": "line 3: loss",
+        "a,b\n1,2\n": "size,loss",
+    }.items():
+        path.write_text(content)
+        with pytest.raises(FarziError, match=message):
+            read_points(path)
