@@ -25,7 +25,7 @@ def with_farzi(problem: Problem, steps: int, candidates: int = 0, **options: Any
     lesson = SummaryLesson(summary, recipe)
     if lesson.batched:
         options["batch"] = lambda data, step: lesson.batch(data, 0, step)
-    return farzi.unroll(
+    final: Weights = farzi.unroll(
         lambda weights, batch, _: lesson.loss(problem.model, weights, batch),
         problem.weights,
         lesson.data,
@@ -33,6 +33,7 @@ def with_farzi(problem: Problem, steps: int, candidates: int = 0, **options: Any
         lr=LR,
         **options,
     )
+    return final
 
 
 def compile_kernels() -> None:

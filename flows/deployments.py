@@ -1,7 +1,8 @@
 """Registers the deployments and runs their flows: `python -m farzi.flows.deployments`."""
 
 from prefect import serve
-from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.deployments.runner import RunnerDeployment
+from prefect.types.entrypoint import EntrypointType
 
 from farzi.flows.pipeline import pipeline
 

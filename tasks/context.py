@@ -47,7 +47,7 @@ class Context:
             return run_jobs(jobs, workers, progress)
 
     def snapshot(self, job: object) -> "Snapshot":
-        """Where a job keeps its progress. Any change of inputs, settings or code gives a new place."""
+        """Where a job keeps its progress. Other inputs, settings or code give another place."""
         from farzi.training.snapshots import Snapshot
 
         path = self._snapshots / f"{settings_digest([self._inputs, job])}.safetensors"

@@ -17,7 +17,8 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from farzi.data.filters import Filters
 from farzi.data.readers.settings import Reading
@@ -56,7 +57,7 @@ class Subsample(Section):
 
 class Teachers(Section):
     count: PositiveInt = 4
-    models: list[Architecture] = Field([Architecture()], min_length=1)
+    models: list[Architecture] = Field(default=[Architecture()], min_length=1)
     recipe: Recipe = Recipe()
     checks: PositiveInt = 8
     seed: NonNegativeInt = 0
@@ -69,9 +70,9 @@ class SummaryEntry(BaseModel):
 
     method: Method
     sizes: list[SizeText] = Field(min_length=1)
-    seeds: list[NonNegativeInt] | None = Field(None, min_length=1)
-    precisions: list[Precision] | None = Field(None, min_length=1)
-    teachers: list[str] | None = Field(None, min_length=1)
+    seeds: list[NonNegativeInt] | None = Field(default=None, min_length=1)
+    precisions: list[Precision] | None = Field(default=None, min_length=1)
+    teachers: list[str] | None = Field(default=None, min_length=1)
     teacher_count: PositiveInt | None = None
 
 
@@ -117,7 +118,7 @@ class Student(Section):
         return " ".join([self.name, *(f"{key}={value:g}" for key, value in changed.items())])
 
     def trains_on(self, method: str, size: str) -> bool:
-        listed = size in (self.sizes or [size]) and method in (self.methods or [method])
+        listed = size in (self.sizes or [size]) and (not self.methods or method in self.methods)
         return listed or method == "full"
 
     @model_validator(mode="after")
@@ -127,9 +128,9 @@ class Student(Section):
 
 
 class Evaluate(Section):
-    students: list[Student] = Field([Student(name="sasrec")], min_length=1)
-    seeds: list[NonNegativeInt] = Field([0], min_length=1)
-    lr_scales: list[PositiveFloat] = Field([1.0], min_length=1)
+    students: list[Student] = Field(default=[Student(name="sasrec")], min_length=1)
+    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
+    lr_scales: list[PositiveFloat] = Field(default=[1.0], min_length=1)
     checks: PositiveInt = 8
     mask_seen: bool | Literal["auto"] = "auto"
     full_recipe: Recipe | None = None
@@ -145,9 +146,9 @@ class Report(Section):
 
 
 class Runtime(Section):
-    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     workers: PositiveInt | None = None
-    snapshot_seconds: float = Field(20, ge=0)
+    snapshot_seconds: float = Field(default=20, ge=0)
 
 
 class Parameters(Section):
@@ -172,7 +173,7 @@ class Parameters(Section):
             available = self.teachers.count * sum(name in chosen for name in names)
             require(
                 (entry.teacher_count or 0) <= available,
-                f"{where}.teacher_count: there are only {available} teachers. Raise teachers.count.",
+                f"{where}.teacher_count: there are only {available}. Raise teachers.count.",
             )
             for size in entry.sizes:
                 try:

@@ -1,4 +1,4 @@
-"""Logging to MLflow. Nothing reads it back, and a failure to log costs a warning, never a result."""
+"""Logging to MLflow. Nothing reads it back, and a failure costs a warning, never a result."""
 
 import json
 import logging

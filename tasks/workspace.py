@@ -62,7 +62,7 @@ class Workspace:
         if not (preset or overrides or name):
             return Derived(self, None)
         name = name or "-".join(
-            filter(None, [preset, overrides and settings_digest(overrides)[:8]])
+            filter(None, [preset, settings_digest(overrides)[:8] * bool(overrides)])
         )
         require(
             re.fullmatch(r"\w[\w.-]*", name), f"The name {name!r} needs letters, digits, - or _."

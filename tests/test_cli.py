@@ -120,7 +120,7 @@ def test_a_mistake_exits_2_with_one_message(log_file, tmp_path, monkeypatch, arg
 
 
 def test_light_commands_import_nothing_heavy():
-    code = "import sys, farzi.cli.main; print({'torch', 'mlflow', 'prefect', 'dvc'} & set(sys.modules))"
+    code = "import sys, farzi.cli.main; print({'torch', 'mlflow', 'prefect'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -181,8 +181,8 @@ def _dataset_of(
     require(
         not differing,
         f"The vocabularies differ: the summary has {len(ours):,} tokens and {dataset.name} has "
-        f"{len(theirs):,}; {len(differing):,} are in only one, such as {differing[:3]}. Give the data "
-        "that the summary was distilled from.",
+        f"{len(theirs):,}; {len(differing):,} are in only one, such as {differing[:3]}. "
+        "Give the data that the summary was distilled from.",
     )
     require(
         known.get("data_hash", dataset.digest) == dataset.digest,

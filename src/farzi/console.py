@@ -39,9 +39,8 @@ def show_progress(label: str) -> Iterator[Progress]:
             nonlocal last
             if 0 < share < 1 and monotonic() - last >= _LOG_SECONDS:
                 last = monotonic()
-                say(
-                    f"{label}: {share:.0%}, about {duration((last - started) * (1 / share - 1))} left"
-                )
+                left = duration((last - started) * (1 / share - 1))
+                say(f"{label}: {share:.0%}, about {left} left")
 
         yield log
     say(f"{label}: done in {duration(monotonic() - started)}")

@@ -120,8 +120,9 @@ def test_devices_by_name():
 
 
 def test_the_core_and_its_benchmark_import_on_a_bare_host():
-    blocked = (
-        ["pydantic", "pandas", "pyarrow", "scipy", "rich", "typer", "joblib", "matplotlib", "prefect", "dvc", "mlflow"]
+    blocked = "pydantic pandas pyarrow scipy rich typer joblib matplotlib prefect dvc mlflow"
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({blocked.split()})); "
+        "import farzi.synthesis.distiller, benchmarks.engine"
     )
-    code = f"import sys; sys.modules.update(dict.fromkeys({blocked})); import farzi.synthesis.distiller, benchmarks.engine"
     subprocess.run([sys.executable, "-c", code], check=True)

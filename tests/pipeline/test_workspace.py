@@ -110,8 +110,8 @@ def test_the_report_is_one_safe_page_that_agrees_with_the_results(workspace):
     assert "&lt;script&gt;" in page
     assert not re.search(r'<script|(src|href)="(?!#|data:)', page)
     results = pd.read_csv(workspace.reports / "results.csv")
-    chosen = "student == 'sasrec' and part == 'test' and stopping == 'validation' and metric == 'ndcg_at_100'"
-    full = results.query(f"method == 'full' and {chosen}").value.mean()
+    rows = results.query("method == 'full' and student == 'sasrec' and metric == 'ndcg_at_100'")
+    full = rows.query("part == 'test' and stopping == 'validation'").value.mean()
     assert f"against {full:.2f})" in re.search("<h1>.*</h1>", page)[0]
     metrics = json.loads(command(workspace, "dvc", "metrics", "show", "--json"))[""]["data"]
     assert metrics["reports/metrics.json"]["data"]["answer"][
@@ -207,7 +207,8 @@ def test_a_busy_workspace_and_a_mistyped_setting_are_refused_at_once(workspace):
 def test_a_run_left_by_a_killed_stage_is_closed_by_the_next(workspace):
     code = (
         "import os, pathlib; from farzi.tasks.tracking import *\n"
-        "with Tracker(Workspace(pathlib.Path.cwd()), 'killed', 'killed').stage('ingest', {}): os._exit(0)"
+        "tracker = Tracker(Workspace(pathlib.Path.cwd()), 'killed', 'killed')\n"
+        "with tracker.stage('ingest', {}): os._exit(0)"
     )
     subprocess.run([sys.executable, "-c", code], cwd=workspace.root, check=True)
     client, experiment = open_experiment(workspace, local_store(workspace))

@@ -43,7 +43,7 @@ def serve_prefect(root: Path, port: int) -> None:
             say(
                 f"Prefect is at {address}. Start a run there, or from another terminal:\n"
                 f"  export PREFECT_API_URL={address}/api\n"
-                "  prefect deployment run farzi/pipeline -p 'overrides={\"distill.rank\": 8}' --watch"
+                "  prefect deployment run farzi/pipeline -p 'overrides={\"distill.rank\": 8}'"
             )
             worker.wait()
 

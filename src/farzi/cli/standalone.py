@@ -1,4 +1,4 @@
-"""The commands that need no workspace. Each imports what it needs, so that the others start fast."""
+"""The commands that need no workspace. Each imports what it needs, so that others start fast."""
 
 import json
 import os

@@ -45,7 +45,7 @@ class Corpus:
     def windows(
         self, sequences: Integers, starts: Integers, counts: Integers, width: int
     ) -> Integers:
-        """`counts` tokens from `starts` in each of `sequences`, padded on the right with token 0."""
+        """`counts` tokens from `starts` in each of `sequences`, padded on the right with 0."""
         columns = np.arange(width)
         used = columns < counts[:, None]
         index = (self.offsets[sequences] + starts)[:, None] + columns

@@ -59,8 +59,8 @@ def apply_filters(
     }
     require(
         not short.all(),
-        f"No sequence has {filters.min_length} events left after the filters. Loosen them, or check "
-        "the columns with `farzi inspect`.",
+        f"No sequence has {filters.min_length} events left after the filters. Loosen them, or "
+        "check the columns with `farzi inspect`.",
     )
     if short.any():
         corpus = _keep_events(corpus, np.repeat(~short, corpus.lengths))

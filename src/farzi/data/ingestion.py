@@ -27,7 +27,7 @@ def ingest(
     local_copy: Path | None = None,
     verify: bool = True,
 ) -> Dataset:
-    """`data` is a named source, one or more paths, or a table. `notify` gets what users should see."""
+    """`data` is a named source, one or more paths, or a table. `notify` gets the messages."""
     origin: dict[str, Any] = {"reading": asdict(reading), "filters": asdict(filters)}
     training = validation = None
     if isinstance(data, str) and data in SOURCES:

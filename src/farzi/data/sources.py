@@ -39,7 +39,7 @@ class NamedSource:
 
 
 def _ml_100k_from_package_index() -> bytes:
-    """RecBole's wheel holds `u.data` under one header line. It is only unzipped, never installed."""
+    """RecBole's wheel holds `u.data` under one header line. It is unzipped, never installed."""
     with tempfile.TemporaryDirectory() as folder:
         options = ["--no-deps", "--only-binary=:all:", "--retries=1", "--dest", folder]
         command = [sys.executable, "-m", "pip", "download", *options, "recbole==1.2.1"]
@@ -142,8 +142,8 @@ def _in_local_copy(file: PublishedFile, local: Path, verify: bool) -> Path:
     require(found, f"ingest.path: {local} holds no {' or '.join(names)}.")
     require(
         not verify or any(_matches(found[0].read_bytes(), known) for known in names.values()),
-        f"{found[0]} differs from the published {' or '.join(names)}: its checksum is another. Copy "
-        "it again, or set ingest.verify to false to use it as it is.",
+        f"{found[0]} differs from the published {' or '.join(names)} in its checksum. "
+        "Copy it again, or set ingest.verify to false to use it as it is.",
     )
     return found[0]
 

@@ -56,7 +56,7 @@ def split_as_given(name: str, corpus: Corpus, parts: Integers) -> Dataset:
 
 
 def _checked(dataset: Dataset) -> Dataset:
-    events = {part: (end - start).sum() for part, (start, end) in dataset.targets.items()}
+    events = {str(part): (end - start).sum() for part, (start, end) in dataset.targets.items()}
     for part, count in {**events, "training": (dataset.train_end >= 2).sum()}.items():
         require(
             count,

@@ -13,7 +13,7 @@ from farzi.engine.tape import current_tape
 def plain_cross_entropy(
     hidden: Tensor, embedding: Tensor, targets: Tensor, weight: Tensor
 ) -> Tensor:
-    """`cross_entropy` in ordinary operations: the reference that the fast path is tested against."""
+    """`cross_entropy` in ordinary operations: the reference for tests of the fast path."""
     logits = hidden @ embedding.T
     if targets.is_floating_point():
         matched = (logits * targets).sum(dim=-1)

@@ -39,7 +39,7 @@ def _deciles(popularity: Integers) -> Integers:
 def by_popularity(
     dataset: Dataset, part: Part, scores: Scores, metric: str
 ) -> list[tuple[str, int, float]]:
-    """The metric in each tenth of the targets, sorted by their user's, then their item's, events."""
+    """The metric in each tenth of the targets, by the events of their user and of their item."""
     start, _ = dataset.targets[part]
     _, first, owner = np.unique(scores.sequences, return_index=True, return_inverse=True)
     positions = start[scores.sequences] + np.arange(len(owner)) - first[owner]
@@ -58,7 +58,7 @@ class Agreement(NamedTuple):
 
 
 def ranking_agreement(proxy: Floats, full: Floats, full_test: Floats) -> Agreement:
-    """How well validation merits on a summary (`proxy`) rank model settings as the `full` data's do.
+    """How far validation merits on a summary (`proxy`) and on the `full` data agree on settings.
 
     The regret is what the summary's pick loses on test data against the full data's pick, when
     both are trained on the full data.

@@ -21,7 +21,7 @@ class SelfAttention(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        batch, length, width = x.shape
+        batch, length, _ = x.shape
         projected = self.project(self.norm(x)).view(batch, length, 3, self.heads, -1)
         query, key, value = (  # each (batch * heads, length, width / heads)
             part.transpose(1, 2).flatten(0, 1) for part in projected.unbind(2)

@@ -30,7 +30,9 @@ class CausalFilter(nn.Module):
 
 
 class FMLP(SequenceModel):
-    """Zhou et al.'s filter-enhanced MLP. The filter knows each input's age, so it has no positions."""
+    """Zhou et al.'s filter-enhanced MLP. Its filter knows each input's age, so it needs no
+    position embeddings.
+    """
 
     def __init__(self, architecture: Architecture, vocabulary: int, context: int) -> None:
         super().__init__(architecture, vocabulary, context)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class Dropout(nn.Module):
-    """Dropout that takes four masks from each random word; on a CPU, drawing is most of the cost."""
+    """Dropout with four draws from each random word: on a CPU, drawing is most of the cost."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()

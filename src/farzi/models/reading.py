@@ -39,7 +39,7 @@ def read(model: SequenceModel, weights: Weights, windows: Tensor, picks: Tensor)
 
 
 def read_every_position(model: SequenceModel, weights: Weights, tokens: Tensor) -> Tensor:
-    """The hidden state after each of `tokens` (sequences, length), as (sequences, length, width)."""
+    """The hidden state after each of `tokens`, as (sequences, length, width)."""
     count, length = tokens.shape
     context = min(model.context, length)
     position = np.arange(length)

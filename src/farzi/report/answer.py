@@ -31,11 +31,11 @@ class Answer:
 
     @property
     def sentence(self) -> str:
-        summary, full = self.summary, self.full
+        summary, full, metric = self.summary, self.full, self.metric
         return (
-            f"A {summary['size']} summary, {summary.events / full.events:.1%} of the training events, "
-            f"trains {summary.student} to {summary.share:.1%} of its full-data quality "
-            f"({METRIC_NAMES[self.metric]} {summary[self.metric]:.2f} against {full[self.metric]:.2f})."
+            f"A {summary['size']} summary, {100 * summary.events / full.events:.2g}% of the "
+            f"training events, trains {summary.student} to {summary.share:.1%} of its full-data "
+            f"quality ({METRIC_NAMES[metric]} {summary[metric]:.2f} against {full[metric]:.2f})."
         )
 
     @property
@@ -52,7 +52,7 @@ class Answer:
 
 
 def find_answer(results: Results, share: float) -> Answer:
-    """The smallest summary with `share` of full-data quality, or else the best. Validation chooses."""
+    """The smallest summary with `share` of full-data validation quality, or else the best."""
     validation, test = results.leading("validation"), results.leading("test")
     summaries = validation[validation.form.notna()].sort_values("share", ascending=False)
     good = summaries[summaries.share >= share].sort_values("events", kind="stable")

@@ -59,7 +59,7 @@ class Results:
         return runs.assign(series=series, **values)
 
     def table(self, part: str = "test", stopping: str = "validation") -> pd.DataFrame:
-        """One row for each group of seeds: means, standard deviations, and the share of full data."""
+        """One row for each group of seeds: means, standard deviations, share of full data."""
         table = (
             self.runs(part, stopping)
             .groupby(GROUP, sort=False)

@@ -11,7 +11,8 @@ from farzi.scaling.law import Floats, Law, Points, fit_law
 _WIDEST_RATIO = 10.0  # between the ends of an interval that still determines something
 
 
-@threadpool_limits.wrap(1)  # On arrays this small, threads only wait for one another.
+# On arrays this small, threads only wait for one another.
+@threadpool_limits.wrap(1)  # type: ignore[untyped-decorator]
 def analyse(
     points: Points, *, target_loss: float | None = None, resamples: int = 200, seed: int = 0
 ) -> dict[str, Any]:

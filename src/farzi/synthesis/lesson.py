@@ -59,7 +59,7 @@ class SummaryLesson:
             order[turn * self._batch_size :][: self._batch_size], data["scored"].device
         )
         names = [name for name in ("scored", "tokens", "distributions", "latent") if name in data]
-        batch = {name: data[name].index_select(0, rows) for name in names}
+        batch: Batch = {name: data[name].index_select(0, rows) for name in names}
         if self._candidates:
             candidates, correction = draw_candidates(data["frequency"], self._candidates)
             logits = batch.pop("latent") @ data["decoder"].index_select(1, candidates) + correction

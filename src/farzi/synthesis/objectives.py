@@ -135,7 +135,7 @@ class TeacherStarts(Objective):
 
     def loss(self, lesson: Lesson, step: int) -> Tensor:
         random = np.random.default_rng(self.step_seed(step))
-        teacher = self.ensemble.teachers[random.integers(len(self.ensemble.teachers))]
+        teacher = self.ensemble.teachers[int(random.integers(len(self.ensemble.teachers)))]
         learner = self.teacher_learner(
             teacher, int(random.integers(len(teacher.steps))), lesson, step
         )
@@ -156,7 +156,7 @@ class TrajectoryMatching(Objective):
 
     def loss(self, lesson: Lesson, step: int) -> Tensor:
         random = np.random.default_rng(self.step_seed(step))
-        teacher = self.ensemble.teachers[random.integers(len(self.ensemble.teachers))]
+        teacher = self.ensemble.teachers[int(random.integers(len(self.ensemble.teachers)))]
         first = int(random.integers(len(teacher.steps) - 1))
         learner = self.teacher_learner(teacher, first, lesson, step)
         layout = Layout(learner.weights)

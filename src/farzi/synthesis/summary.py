@@ -58,7 +58,7 @@ class Summary:
         return self.size.length - (self.tokens is None)
 
     def in_rows(self, context: int) -> "Summary":
-        """The same positions, with each sequence cut into rows that a student of this context reads."""
+        """The same positions, with each sequence cut into rows that fit `context`."""
         if context >= self.context:
             return self
         length = context + (self.tokens is None)

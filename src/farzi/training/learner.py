@@ -58,7 +58,7 @@ class Learner:
         self.state = memory["moments"] and OptimizerState(memory["step"], memory["moments"])
 
     def train(self, lesson: Lesson, steps: int) -> Weights:
-        """Take `steps` steps. The result is differentiable for the lesson's data, in this window."""
+        """Take `steps` steps. The result is differentiable through these steps alone."""
         first = self.step
         options = {"optimizer": "adamw", "weight_decay": self.recipe.weight_decay, **self.options}
         if lesson.batched:

@@ -121,7 +121,7 @@ class Collector:
         require(len(timed) == 1, f"{where}: only some files have a time. Set time, or time: none.")
         require(
             len(self._ruled_out) < 2,
-            f"The dates mix day first and month first: see {' and '.join(self._ruled_out.values())}.",
+            f"The dates mix day first and month first: see {'; '.join(self._ruled_out.values())}.",
         )
         counts = np.zeros(len(self._users.values), dtype=np.int64)
         for users, _, _ in self._pieces:
@@ -160,7 +160,8 @@ def _settle(
     if len(readings) == 1:
         _sort_by_time(tokens, readings[0], offsets)
         return readings[0]
-    alike = np.array_equal(*(np.argsort(times, kind="stable") for times in readings))
+    first, second = (np.argsort(times, kind="stable") for times in readings)
+    alike = np.array_equal(first, second)
     other = tokens.copy()
     _sort_by_time(tokens, readings[0], offsets)
     _sort_by_time(other, readings[1], offsets)

@@ -177,8 +177,8 @@ def _by_position(
         when = f"column {time[0] + 1} as the time" if time else "file order as the time"
         who = "each row" if user is None else f"column {user + 1}"
         findings.guess(
-            f"There is no header: took {who} as the user, column {item + 1} as the item and {when}. "
-            "Set user, item and time (--user, --item, --time) to change that."
+            f"There is no header: took {who} as the user, column {item + 1} as the item and "
+            f"{when}. Set user, item and time (--user, --item, --time) to change that."
         )
     return Columns(user, item, tuple(time), _holds_lists(sample[item]))
 

@@ -95,10 +95,10 @@ def find_layout(sample: str, reading: Reading) -> Layout | None:
         regular = widths.count(width) >= 0.9 * (len(rows) - first) and first <= len(rows) // 4
         if width >= 2 and first <= _MOST_TITLE_ROWS and (regular or reading.format == "table"):
             first = first if all(_is_title(row) for row in rows[:first]) else 0
-            rows = sorted(rows[first:], key=lambda row: len(row.cells) != width)
-            if reading.header or (reading.header is None and _stands_apart(rows)):
-                return Layout(separator, rows[0].cells, rows[1:], rows[0].line + 1)
-            return Layout(separator, None, rows, min(row.line for row in rows))
+            body = [row for row in rows[first:] if len(row.cells) == width]
+            if reading.header or (reading.header is None and _stands_apart(body)):
+                return Layout(separator, body[0].cells, body[1:], body[0].line + 1)
+            return Layout(separator, None, body, rows[first].line)
     return None
 
 
@@ -122,10 +122,7 @@ def _under_header(separator: str, rows: list[Row], reading: Reading) -> Layout |
 
 def _stands_apart(rows: list[Row]) -> bool:
     """Whether the first row is a header: a name above a column of times or of numbered ids."""
-    first, rest = (
-        rows[0].cells,
-        [row.cells for row in rows[1:] if len(row.cells) == len(rows[0].cells)],
-    )
+    first, *rest = (row.cells for row in rows)
     for name, values in zip(first, zip(*rest, strict=True), strict=False):
         numbered = all(re.search(r"\d", value) for value in values)
         if name and not re.search(r"\d", name) and (numbered or looks_like_time(values)):
@@ -186,7 +183,7 @@ def _parse(source: Source, chunk: Chunk, layout: Layout, collector: Collector) -
 
     def describe() -> str:
         row = next(r for r in split_rows(chunk, layout.separator) if len(r.cells) != layout.width)
-        return f"{source}, line {row.line}: {len(row.cells)} fields, where {layout.width} are expected."
+        return f"{source}, line {row.line}: {len(row.cells)} fields, not {layout.width}."
 
     collector.reject(sum(misfits), describe)
     cells = [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,7 @@ def _locator(source: Source, numbers: Integers) -> Callable[[int], str]:
 
 def separated_by(separator: str) -> Splitter:
     if separator == SPACE:
-        return lambda lines: pc.utf8_split_whitespace(lines)
+        return partial(pc.utf8_split_whitespace)
     gap = rf"\s*{re.escape(separator)}\s*"
     # A spreadsheet pads short rows with empty cells.
     return lambda lines: pc.split_pattern_regex(

@@ -52,7 +52,7 @@ def read_corpus(data: Any, reading: Reading | None = None) -> tuple[Corpus, Find
 def _read_files(
     where: str, sources: list[Source], legacy: set[Source], reading: Reading
 ) -> tuple[Corpus, Findings] | Source:
-    """Return the result; or a file that proved not to be UTF-8, to be read as `legacy` next time."""
+    """Return the result, or a file that proved not to be UTF-8 and belongs in `legacy`."""
     findings = Findings()
     collector, kinds = Collector(reading, findings), {}
     for source in sources:

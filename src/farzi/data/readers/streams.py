@@ -87,7 +87,7 @@ class Source:
         return "\n".join(lines[:-1] if cut_short and len(lines) > 1 else lines)
 
     def chunks(self, encoding: str, *, quoted: bool = False) -> Iterator[Chunk]:
-        """The text in pieces, with every line ending as a newline. `quoted` keeps CSV rows whole."""
+        """The text in pieces, with all line endings as newlines. `quoted` keeps CSV rows whole."""
         stored = self.path.stat().st_size
         limit = min(MOST_CHARACTERS, max(_FREE_EXPANSION, MOST_EXPANSION * stored))
         line, total = 1, 0
@@ -103,8 +103,8 @@ class Source:
                     total += len(text)
                     require(
                         total <= limit,
-                        f"{self} expands to more than {limit:,} characters, the limit for a file of "
-                        "its size. If it is sound, decompress or divide it first.",
+                        f"{self} expands to more than {limit:,} characters, the limit for a file "
+                        "of its size. If it is sound, decompress or divide it first.",
                     )
                     yield Chunk(text.removeprefix("\ufeff") if line == 1 else text, line)
                     line += text.count("\n")
