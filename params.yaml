@@ -85,6 +85,7 @@ scaling:
 
 report:
   share: 0.95  # lead with the smallest summary that has this share of full-data validation quality
+  titles: null  # a file of item ids and titles, for the look inside the summary
 
 runtime:  # changing these reruns nothing
   device: auto  # CUDA if there is one, else the CPU; or cpu, cuda, cuda:N

@@ -1,6 +1,6 @@
 """One outer step, in time and memory, against higher, TorchOpt and unrolled autograd.
 
-    python -m benchmarks.engine [--device cuda] [--cap-gb 12] [--long]
+    python -m benchmarks.engine [--device cuda] [--cap-gb 10] [--long]
 
 Each measurement has a process of its own. It needs only torch, numpy and safetensors, with `src`
 on the path; a peer that is not installed is recorded as such.
@@ -27,20 +27,15 @@ from farzi.files import write_json
 
 SMALL, LARGE, HUGE = Shape(10, 150, 1682), Shape(25, 200, 17_770), Shape(25, 200, 100_000)
 HEADLINE_STEPS = 200
-_ROUNDS = 3  # of the headline comparison, taken in turns so that a noisy machine is fair to all
+_ROUNDS = 2  # of the headline comparison, taken in turns so that a noisy machine is fair to all
+_VARIANTS = ["Farzi, 200 checkpoints", "Farzi, 10 checkpoints", "Farzi, compiled"]
 _SAMPLED = "Farzi, 1,024 candidates"
 
 
 def plan(long: bool) -> Iterator[tuple[Shape, str, int]]:
     rivals = ["Farzi", *PEERS]
     yield from ((SMALL, name, steps) for steps in (10, 100) for name in rivals)
-    for turn in range(_ROUNDS):
-        yield from ((SMALL, name, HEADLINE_STEPS) for name in rivals)
-        yield (
-            SMALL,
-            [name for name in CONTENDERS if name.startswith("Farzi, ")][turn],
-            HEADLINE_STEPS,
-        )
+    yield from ((SMALL, name, HEADLINE_STEPS) for name in rivals * _ROUNDS + _VARIANTS)
     yield from ((SMALL, name, 1000) for name in rivals)
     for steps in (10, HEADLINE_STEPS, *[1000] * long):
         yield from ((LARGE, name, steps) for name in [*rivals, _SAMPLED])
@@ -114,7 +109,7 @@ def _in_own_process(request: Any, options: list[str]) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--cap-gb", type=float, default=12, help="memory above start-up")
+    parser.add_argument("--cap-gb", type=float, default=10, help="memory above start-up")
     parser.add_argument("--long", action="store_true", help="also 1,000 steps at the large shape")
     parser.add_argument("--out", type=Path)
     parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from farzi.capacity import check_memory
 from farzi.console import show_progress
 from farzi.files import file_digest, settings_digest
 from farzi.tasks.fingerprint import fingerprint
@@ -38,6 +39,13 @@ class Context:
         from farzi.devices import choose_device
 
         return choose_device(self.parameters.runtime.device)
+
+    def check_memory(self, vocabulary: int) -> None:
+        """For the teachers and all the summaries, so that no teacher is trained in vain."""
+        teachers, section = self.parameters.teachers, self.parameters.distill
+        summaries = [section.settings_of(e, size) for e in section.summaries for size in e.sizes]
+        if self.device.type == "cpu":
+            check_memory(vocabulary, teachers.models * teachers.count, teachers.checks, summaries)
 
     def run(self, label: str, jobs: "Sequence[Job[T]]") -> list[T]:
         from farzi.parallel import run_jobs

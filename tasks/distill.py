@@ -26,6 +26,7 @@ from farzi.training.snapshots import Snapshot
 def run(context: Context) -> None:
     section, folder = context.parameters.distill, context.data("summaries")
     dataset = load_cut_dataset(context.data("ingested"), context.data("cut"))
+    context.check_memory(dataset.vocabulary_size)
     teachers = load_trajectories(context.data("teachers"), torch.device("cpu"))
     names = [teacher.architecture.name for teacher in teachers]
     plans = plan_summaries(section, names)

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 import farzi
+from farzi.errors import require
 from farzi.files import file_digest, settings_digest, write_text
 from farzi.models.architecture import BUILT_IN
 from farzi.tasks.parameters import Parameters
@@ -47,6 +48,10 @@ def fingerprint(workspace: Workspace, parameters: Parameters, stage: str) -> str
     parts["settings"] = settings_digest(getattr(parameters, stage).model_dump(mode="json"))
     if stage == "report":
         parts["template"] = file_digest(_PACKAGE / "report" / "page.html")
+    if stage == "report" and parameters.report.titles:
+        titles = workspace.user_path(parameters.report.titles)
+        require(titles.is_file(), f"report.titles: {titles} is not a file.")
+        parts["titles"] = file_digest(titles)
     if stage == "ingest":
         paths = input_paths(workspace, parameters.ingest.source, parameters.ingest.path)
         files = [file for path in paths for file in (sorted(path.rglob("*")) or [path])]

@@ -143,6 +143,7 @@ class Scaling(Section):
 
 class Report(Section):
     share: Share = 0.95
+    titles: str | None = None
 
 
 class Runtime(Section):

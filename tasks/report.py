@@ -1,6 +1,7 @@
 """Stage 7: the results table, DVC's metrics and plots, and the HTML report."""
 
 from farzi.console import say
+from farzi.data.readers.titles import read_titles
 from farzi.files import read_json, write_json, write_text
 from farzi.report.answer import find_answer
 from farzi.report.charts import draw_charts, refinement_curves
@@ -12,17 +13,18 @@ from farzi.tasks.context import Context
 
 def run(context: Context) -> None:
     folder, summaries = context.workspace.reports, context.data("summaries")
-    results = Results.load(context.data("evaluation"))
+    settings, results = context.parameters.report, Results.load(context.data("evaluation"))
     index = read_json(summaries / "summaries.json")["summaries"]
     scaling = read_json(context.data("scaling.json"))
-    answer = find_answer(results, context.parameters.report.share)
+    answer = find_answer(results, settings.share)
     curves = refinement_curves(index)
 
     write_csv(results.rows, folder / "results.csv")
     write_csv(results.gains, folder / "gains.csv")
     write_csv(curves, folder / "plots" / "curves.csv")
     charts = draw_charts(results, index, scaling, answer.name, folder / "plots")
-    samples = sample_sequences(summaries / f"{answer.name}.safetensors", {})
+    titles = read_titles(context.workspace.user_path(settings.titles)) if settings.titles else {}
+    samples = sample_sequences(summaries / f"{answer.name}.safetensors", titles)
     write_text(folder / "report.html", render_page(results, answer, scaling, charts, samples))
     table = results.table()
     metrics = {"answer": answer.metrics, "test": results.headline_values()}

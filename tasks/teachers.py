@@ -12,6 +12,7 @@ from farzi.training.teachers import train_teacher
 def run(context: Context) -> None:
     settings = context.parameters.teachers
     dataset = load_cut_dataset(context.data("ingested"), context.data("cut"))
+    context.check_memory(dataset.vocabulary_size)
     jobs = [
         Job(
             partial(

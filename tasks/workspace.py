@@ -48,6 +48,10 @@ class Workspace:
         derived = self.root.parent.name == _RUNS and (self.root.parents[1] / "dvc.yaml").exists()
         return Workspace(self.root.parents[1]) if derived else self
 
+    def user_path(self, name: str) -> Path:
+        """A path from the settings. A relative one starts from the home workspace."""
+        return self.home.root / Path(name).expanduser()
+
     def derive(
         self, preset: str | None, overrides: Mapping[str, Any], name: str | None = None
     ) -> "Derived":
@@ -95,13 +99,13 @@ class Derived:
 
 
 def input_paths(workspace: Workspace, source: str | list[str], copy: str | None) -> list[Path]:
-    """The user's files that `ingest` reads. Relative paths start from the home workspace."""
+    """The user's files that `ingest` reads."""
     if isinstance(source, str) and source in SOURCES:
         names = [copy] if copy else []
     else:
         require(not copy, "ingest.path is for named sources. Give your own file as ingest.source.")
         names = [source] if isinstance(source, str) else source
-    paths = [workspace.home.root / Path(name).expanduser() for name in names]
+    paths = [workspace.user_path(name) for name in names]
     for path in paths:
         key = "ingest.path" if copy else f"ingest.source is not one of {', '.join(SOURCES)}, and"
         require(path.exists(), f"{key} {path} does not exist.")

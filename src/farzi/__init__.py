@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from farzi.data.filters import Filters
     from farzi.data.readers.settings import Reading
     from farzi.data.splits import Split
+    from farzi.delivery.loader import SummaryDataset, summary_loss
+    from farzi.delivery.rows import export
     from farzi.engine.unrolling import OptimizerState, unroll
     from farzi.models.architecture import Architecture
     from farzi.models.base import SequenceModel
@@ -32,10 +34,13 @@ __all__ = [
     "Split",
     "StudentRecipe",
     "Summary",
+    "SummaryDataset",
     "distill",
     "evaluate",
+    "export",
     "load_summary",
     "save_summary",
+    "summary_loss",
     "unroll",
 ]
 
@@ -51,10 +56,13 @@ _HOMES = {
     "Split": "data.splits",
     "StudentRecipe": "synthesis.settings",
     "Summary": "synthesis.summary",
+    "SummaryDataset": "delivery.loader",
     "distill": "api",
     "evaluate": "api",
+    "export": "delivery.rows",
     "load_summary": "synthesis.storage",
     "save_summary": "synthesis.storage",
+    "summary_loss": "delivery.loader",
     "unroll": "engine.unrolling",
 }
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import torch
 
+from farzi.capacity import check_memory
 from farzi.data.dataset import Dataset
 from farzi.data.filters import Filters
 from farzi.data.ingestion import ingest
@@ -28,7 +29,7 @@ from farzi.synthesis.settings import Distillation, Method, check_context
 from farzi.synthesis.storage import load_summary
 from farzi.synthesis.summary import Summary
 from farzi.training.recipe import Recipe
-from farzi.training.teachers import train_teacher
+from farzi.training.teachers import CHECKS, train_teacher
 
 _log = logging.getLogger("farzi")
 
@@ -82,6 +83,8 @@ def distill(
         recipe, steps=teacher_steps or recipe.steps, candidates=chosen.recipe.candidates
     )
     check_context(chosen, recipe.context)
+    if place.type == "cpu":
+        check_memory(dataset.vocabulary_size, [architecture] * teacher_count, CHECKS, [chosen])
     train = partial(train_teacher, dataset, architecture, recipe, seed=seed, device=place)
     jobs = [Job(partial(train, number=number)) for number in range(teacher_count)]
     half = 0.5 if chosen.refined else 1.0

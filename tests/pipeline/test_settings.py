@@ -95,7 +95,7 @@ def test_entries_expand_to_plans_that_share_their_starts():
         ("synthesis/outer.py", "x = 1", {"distill"}),
         ("engine/kernels.py", "x = 1", {"teachers", "distill", "evaluate"}),
         ("models/filtering.py", "x = 1", {"evaluate"}),
-        ("data/readers/times.py", "x = 1", {"ingest"}),
+        ("data/readers/formats.py", "x = 1", {"ingest"}),
         ("report/page.html", "x", {"report"}),
         ("engine/kernels.py", '# A comment.\n"""A docstring."""', set()),
     ],

@@ -65,8 +65,16 @@ def serving(workspace, name, ready):
 def workspace(tmp_path_factory, log_file):
     workspace = Workspace(tmp_path_factory.mktemp("workspace") / "my runs")
     create_workspace(workspace.root)
-    (workspace.root / "=log.csv").write_text(log_file.read_text().replace(",i", ",<script>"))
-    changes = {"ingest.source": "=log.csv", "runtime.workers": 2, "evaluate.seeds": [0, 1]}
+    (workspace.root / "=log.csv").write_text(re.sub(r",i(?=\d)", ",<script>", log_file.read_text()))
+    (workspace.root / "titles.csv").write_text(
+        "".join(f"<script>{n},Film {n}\n" for n in range(30))
+    )
+    changes = {
+        "ingest.source": "=log.csv",
+        "report.titles": "titles.csv",
+        "runtime.workers": 2,
+        "evaluate.seeds": [0, 1],
+    }
     YAML().dump(workspace.derive("smoke", changes).content, workspace.parameters)
     assert stages_run(command(workspace, "dvc", "repro")) == set(STAGES)
     return workspace
@@ -108,6 +116,7 @@ def test_the_report_is_one_safe_page_that_agrees_with_the_results(workspace):
     page = (workspace.reports / "report.html").read_text()
     assert page.count("<svg") == 5
     assert "&lt;script&gt;" in page
+    assert "Film " in page
     assert not re.search(r'<script|(src|href)="(?!#|data:)', page)
     results = pd.read_csv(workspace.reports / "results.csv")
     rows = results.query("method == 'full' and student == 'sasrec' and metric == 'ndcg_at_100'")

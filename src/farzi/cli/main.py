@@ -26,7 +26,13 @@ def farzi(
     """Distil a large set of event sequences into a tiny one that trains a model just as well."""
 
 
-for command in (standalone.inspect, standalone.distill, standalone.evaluate, standalone.scaling):
+for command in (
+    standalone.inspect,
+    standalone.distill,
+    standalone.evaluate,
+    standalone.export,
+    standalone.scaling,
+):
     register(app, command, "On a file")
 for command in (workspaces.init, workspaces.run, workspaces.serve, workspaces.ui):
     register(app, command, "In a workspace")

@@ -211,6 +211,23 @@ def evaluate(
     Console().print(table)
 
 
+def export(
+    summary: Annotated[Path, typer.Argument(help="A summary file.")],
+    out: Annotated[Path, typer.Option(help="Ends in .parquet, .csv or .inter (RecBole).")],
+    rows: Annotated[int | None, typer.Option(min=1, help="By default, 100 a position.")] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Draw ordinary training rows, each a prefix and a target, with your own ids."""
+    import farzi
+
+    _check_output(out, [str(summary)])
+    written = farzi.export(summary, out, rows=rows, seed=seed)
+    say(f"Wrote {written:,} rows to {out}.")
+    if as_json:
+        print(to_json({"path": str(out), "rows": written}))
+
+
 def scaling(
     points: Annotated[Path, typer.Argument(help="CSV with size,loss or params,size,loss.")],
     target_loss: Annotated[

@@ -17,12 +17,7 @@ class Position(NamedTuple):
 
 def sample_sequences(path: Path, titles: Mapping[str, str]) -> list[list[Position]]:
     summary = load_summary(path)
-    special = {token: f"[{name}]" for name, token in summary.special_tokens.items()}
-
-    def name(token: int) -> str:
-        own = summary.vocabulary[token]
-        return special.get(token, "") if own is None else titles.get(own, own)
-
+    names = [titles.get(name, name) for name in summary.token_names()]
     sequences = []
     for row, length in enumerate(summary.lengths[:_SEQUENCES].tolist()):
         logits = summary.latent[row, : min(length, _POSITIONS)].float() @ summary.decoder.float()
@@ -30,8 +25,8 @@ def sample_sequences(path: Path, titles: Mapping[str, str]) -> list[list[Positio
         sequences.append(
             [
                 Position(
-                    None if summary.tokens is None else name(int(summary.tokens[row, place])),
-                    [(name(token), chance) for token, chance in zip(tokens, chances, strict=True)],
+                    None if summary.tokens is None else names[int(summary.tokens[row, place])],
+                    [(names[token], chance) for token, chance in zip(tokens, chances, strict=True)],
                 )
                 for place, (tokens, chances) in enumerate(
                     zip(top.indices.tolist(), top.values.tolist(), strict=True)

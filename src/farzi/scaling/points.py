@@ -7,17 +7,14 @@ import numpy as np
 
 from farzi.data.readers.columns import plain
 from farzi.data.readers.delimited import split_rows
-from farzi.data.readers.streams import Chunk, Source, detect_encoding
+from farzi.data.readers.streams import Chunk, read_small_file
 from farzi.errors import FarziError, require
 from farzi.scaling.law import Points
 
 
 def read_points(path: Path) -> Points:
     """From a CSV file with the columns `size,loss` or `params,size,loss`, among any others."""
-    require(path.is_file(), f"{path} is not a file: check the path.")
-    content = Source(path).start(-1)
-    text = content.decode(detect_encoding(Source(path), content[:4096]), errors="replace")
-    chunk = Chunk("\n".join(text.splitlines()), 1)
+    chunk = Chunk(read_small_file(path), 1)
     for separator in ",;\t":
         rows = split_rows(chunk, separator)
         for header in rows:

@@ -57,6 +57,11 @@ class Summary:
         """The inputs in a whole sequence."""
         return self.size.length - (self.tokens is None)
 
+    def token_names(self) -> list[str]:
+        """The user's id for each column, with special tokens written like `<boundary>`."""
+        special = {token: f"<{name}>" for name, token in self.special_tokens.items()}
+        return [special.get(token) or own or "" for token, own in enumerate(self.vocabulary)]
+
     def in_rows(self, context: int) -> "Summary":
         """The same positions, with each sequence cut into rows that fit `context`."""
         if context >= self.context:

@@ -11,6 +11,7 @@ from farzi.training.lessons import RealLesson
 from farzi.training.recipe import Recipe
 from farzi.training.snapshots import Snapshot
 
+CHECKS = 8
 _FIRST_SEED = 100_000  # Apart from the seeds of students, so that none starts where a teacher did.
 
 
@@ -23,7 +24,7 @@ def train_teacher(
     seed: int,
     number: int,
     device: torch.device,
-    checks: int = 8,
+    checks: int = CHECKS,
     snapshot: Snapshot | None = None,
 ) -> Trajectory:
     """Train the `number`-th teacher of the group that `seed` names."""

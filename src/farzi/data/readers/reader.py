@@ -12,11 +12,15 @@ from farzi.data.readers import delimited, lines, tables
 from farzi.data.readers.collector import Collector, Events
 from farzi.data.readers.formats import Shape, detect_shape
 from farzi.data.readers.settings import Findings, Reading
-from farzi.data.readers.streams import Source, WrongEncodingError, detect_encoding, find_sources
+from farzi.data.readers.streams import (
+    FALLBACK_ENCODING,
+    Source,
+    WrongEncodingError,
+    detect_encoding,
+    find_sources,
+)
 from farzi.data.readers.times import TimeReader
 from farzi.errors import FarziError, require
-
-_FALLBACK_ENCODING = "cp1252"
 
 
 def as_paths(data: Any) -> list[Path] | None:
@@ -60,7 +64,7 @@ def _read_files(
         if reading.format == "parquet" or start.startswith(b"PAR1"):
             shape, encoding = Shape("parquet"), ""
         elif source in legacy:
-            encoding = _FALLBACK_ENCODING
+            encoding = FALLBACK_ENCODING
             findings.guess(f"{source} is not UTF-8: took it as Windows-1252. Set encoding if not.")
         else:
             encoding = reading.encoding or detect_encoding(source, start)

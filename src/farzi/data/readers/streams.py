@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from farzi.errors import FarziError, require
 
+FALLBACK_ENCODING = "cp1252"
 MOST_LINE_CHARACTERS = 1 << 24
 MOST_CHARACTERS = 1 << 36
 MOST_EXPANSION = 500  # times the compressed size; logs reach about 10
@@ -134,6 +135,17 @@ def detect_encoding(source: Source, start: bytes) -> str:
         return "utf-16-le" if odd > even else "utf-16-be"
     require(not even + odd, f"{source} is not text or Parquet. Save it as CSV or Parquet.")
     return "utf-8"
+
+
+def read_small_file(path: Path) -> str:
+    """All its text, in whatever encoding it has."""
+    require(path.is_file(), f"{path} is not a file: check the path.")
+    source = Source(path)
+    try:
+        chunks = list(source.chunks(detect_encoding(source, source.start(4096))))
+    except WrongEncodingError:
+        chunks = list(source.chunks(FALLBACK_ENCODING))
+    return "".join(chunk.text for chunk in chunks)
 
 
 def find_sources(paths: Sequence[Path]) -> list[Source]:

@@ -1,0 +1,1 @@
+"""Getting a summary into other people's training code."""
