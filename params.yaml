@@ -19,6 +19,7 @@ ingest:
 subsample:
   share: 1.0  # of the training sequences, for all later stages
   baselines: [random, head]  # samples of real data, drawn at the size of each summary
+  window: first  # or latest: which events of a long sequence a baseline takes
   seed: 0
 
 teachers:
@@ -49,8 +50,8 @@ distill:
   temperature: 1.0
   precision: float32  # or float16, at half the bytes
   start: teachers  # or random, as in the paper
-  recipe:  # how students train on a summary, and on the baselines of its size
-    steps: null  # null: 9 times the square root of the events
+  recipe:  # how students train on a summary
+    steps: null  # null: 9 times the square root of the events; half that for the tied form
     lr: 0.03
     weight_decay: 0.1
     batch_events: 800
@@ -78,6 +79,8 @@ evaluate:
   checks: 8  # validation checks, for choosing where to stop
   mask_seen: auto  # rank without the items already seen; auto is off for text and for many repeats
   full_recipe: null  # for the full data; null is the teachers' recipe
+  baseline_lr: 0.005  # small real samples overfit at the rate that suits a summary
+  baseline_passes: 32  # over a sample, in at least 100 steps and at most the full data's
 
 scaling:
   share: 0.95  # find the size that closes this share of the gap from popularity to the full data

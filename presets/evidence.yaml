@@ -5,7 +5,6 @@ distill:
   summaries:
     - {method: farzi-labelled, sizes: [10x50, 50x50]}
     - {method: farzi, sizes: [10x50]}
-  refinement: {steps: 120}
 evaluate:
   students: [{name: sasrec}]
   seeds: [0, 1, 2]

@@ -15,6 +15,7 @@ from farzi.evaluation.students import PARTS, Material, Outcome, evaluate_student
 from farzi.files import read_json, settings_digest, write_json
 from farzi.parallel import Job
 from farzi.progress import Progress
+from farzi.sizes import Size
 from farzi.synthesis.ensemble import Ensemble
 from farzi.synthesis.storage import load_summary
 from farzi.tasks.artifacts import load_baselines, load_cut_dataset
@@ -78,7 +79,7 @@ def run(context: Context) -> None:
 
 
 def _subjects(context: Context, dataset: Dataset, full_recipe: Recipe) -> Iterator[Subject]:
-    sequences = int(np.count_nonzero(dataset.train_end))
+    settings, sequences = context.parameters.evaluate, int(np.count_nonzero(dataset.train_end))
     yield Subject(
         "full", None, full_recipe, _real("full", "full", sequences, dataset.train_events, dataset)
     )
@@ -91,7 +92,14 @@ def _subjects(context: Context, dataset: Dataset, full_recipe: Recipe) -> Iterat
         )
     for (method, size), windows in load_baselines(context.data("baselines.parquet")).items():
         columns = _real(method, size, len(windows.counts), int(windows.counts.sum()), dataset)
-        yield Subject(f"{method}-{size}", windows, recipes[size], columns)
+        steps = round(settings.baseline_passes * columns["events"] / recipes[size].batch_events)
+        recipe = replace(
+            recipes[size],
+            steps=min(max(100, steps), full_recipe.steps),
+            lr=settings.baseline_lr,
+            context=min(Size.parse(size).length, full_recipe.context),
+        )
+        yield Subject(f"{method}-{size}", windows, recipe, columns)
 
 
 def _real(method: str, size: str, sequences: int, events: int, dataset: Dataset) -> dict[str, Any]:

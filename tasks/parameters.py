@@ -52,6 +52,7 @@ class Ingest(Section):
 class Subsample(Section):
     share: Share = 1.0
     baselines: list[Literal["random", "head"]] = ["random", "head"]
+    window: Literal["first", "latest"] = "first"
     seed: NonNegativeInt = 0
 
 
@@ -134,6 +135,8 @@ class Evaluate(Section):
     checks: PositiveInt = 8
     mask_seen: bool | Literal["auto"] = "auto"
     full_recipe: Recipe | None = None
+    baseline_lr: PositiveFloat = 0.005
+    baseline_passes: PositiveFloat = 32
 
 
 class Scaling(Section):

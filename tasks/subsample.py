@@ -12,7 +12,9 @@ def run(context: Context) -> None:
     dataset = cut_training_data(dataset, settings.share, settings.seed)
     save_cut(dataset, context.data("cut"))
     baselines = {
-        (str(method), str(size)): sample_baseline(dataset, method, size, settings.seed)
+        (str(method), str(size)): sample_baseline(
+            dataset, method, size, settings.seed, latest=settings.window == "latest"
+        )
         for method in settings.baselines
         for size in context.parameters.distill.sizes
     }

@@ -34,13 +34,16 @@ def show_progress(label: str) -> Iterator[Progress]:
             task = bar.add_task(label, total=1)
             yield lambda share: bar.update(task, completed=share)
     else:
+        first: list[float] = []  # The rate is measured from here, after workers have started.
 
         def log(share: float) -> None:
             nonlocal last
-            if 0 < share < 1 and monotonic() - last >= _LOG_SECONDS:
-                last = monotonic()
-                left = duration((last - started) * (1 / share - 1))
-                say(f"{label}: {share:.0%}, about {left} left")
+            now = monotonic()
+            if share > 0 and not first:
+                first.extend((last := now, share))
+            elif first and first[1] < share < 1 and now - last >= _LOG_SECONDS:
+                last, left = now, (now - first[0]) * (1 - share) / (share - first[1])
+                say(f"{label}: {share:.0%}, about {duration(left)} left")
 
         yield log
     say(f"{label}: done in {duration(monotonic() - started)}")

@@ -45,7 +45,7 @@ def serve_prefect(root: Path, port: int) -> None:
                 f"  export PREFECT_API_URL={address}/api\n"
                 "  prefect deployment run farzi/pipeline -p 'overrides={\"distill.rank\": 8}'"
             )
-            worker.wait()
+            _until_it_ends(worker)
 
 
 def serve_mlflow(root: Path, port: int) -> None:
@@ -69,7 +69,7 @@ def serve_mlflow(root: Path, port: int) -> None:
     ):
         _wait_for(port, "/health", process, log)
         say(f"MLflow is at http://{_HOST}:{port}/#/experiments/{experiment}/runs")
-        process.wait()
+        _until_it_ends(process)
 
 
 def _claim(root: Path, port: int) -> Workspace:
@@ -109,6 +109,13 @@ def _wait_for(port: int, path: str, process: "subprocess.Popen[str]", log: Path)
             process.poll() is None and time.monotonic() < deadline, f"It did not start: see {log}."
         )
         time.sleep(0.5)
+
+
+def _until_it_ends(process: "subprocess.Popen[str]") -> None:
+    # Some libraries that MLflow imports make Ctrl-C unable to break a blocking wait.
+    while process.poll() is None:
+        time.sleep(0.2)
+    require(not process.returncode, "The server stopped by itself: see its log.")
 
 
 def _answers(port: int, path: str) -> bool:

@@ -44,12 +44,14 @@ class WindowSampler:
         return Windows(sequences, starts + shift, np.minimum(counts, self._width))
 
 
-def sample_baseline(dataset: Dataset, method: str, size: Size, seed: int) -> Windows:
+def sample_baseline(
+    dataset: Dataset, method: str, size: Size, seed: int, *, latest: bool = False
+) -> Windows:
     """Real data to compare a summary with: `random` sequences, or the `head`, the longest ones.
 
     It is matched to `size` in sequences and in events: only sequences that fill the length are
-    drawn, each giving its latest events, or for text its first. Where too few fill it, more
-    sequences make up the events.
+    drawn, each giving its first events, or its `latest`. Where too few fill it, more sequences
+    make up the events.
     """
     pool = all_training_events(dataset)
     shuffle = np.random.default_rng(seed).random(len(pool.counts))
@@ -58,7 +60,7 @@ def sample_baseline(dataset: Dataset, method: str, size: Size, seed: int) -> Win
     counts = np.minimum(pool.counts[order], size.length)
     taken = int(np.searchsorted(np.cumsum(counts), size.events)) + 1
     order, counts = order[:taken], counts[:taken]
-    starts = (pool.counts[order] - counts) * (dataset.corpus.kind == "events")
+    starts = (pool.counts[order] - counts) * latest
     return Windows(pool.sequences[order], starts, counts)
 
 

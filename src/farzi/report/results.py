@@ -1,6 +1,6 @@
 """An evaluation's tables, and the views of them that the report needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ class Results:
     gains: pd.DataFrame
     strata: pd.DataFrame
     about: dict[str, Any]
+    _tables: dict[tuple[str, str], pd.DataFrame] = field(default_factory=dict, repr=False)
 
     @classmethod
     def load(cls, folder: Path) -> "Results":
@@ -60,6 +61,11 @@ class Results:
 
     def table(self, part: str = "test", stopping: str = "validation") -> pd.DataFrame:
         """One row for each group of seeds: means, standard deviations, share of full data."""
+        if (part, stopping) not in self._tables:
+            self._tables[part, stopping] = self._aggregate(part, stopping)
+        return self._tables[part, stopping]
+
+    def _aggregate(self, part: str, stopping: str) -> pd.DataFrame:
         table = (
             self.runs(part, stopping)
             .groupby(GROUP, sort=False)

@@ -34,6 +34,7 @@ class Objective:
     ) -> None:
         self.dataset, self.ensemble, self.seed = dataset, ensemble, settings.seed
         self.settings = refinement = settings.refinement
+        self.form = settings.form
         self.device = ensemble.embedding.device
         self.options: dict[str, Any] = {"checkpoints": refinement.checkpoints}
         if refinement.optimizer == "sgd":
@@ -106,8 +107,9 @@ class Objective:
         return Learner(teacher.model(), weights, recipe, self.step_seed(step), options=self.options)
 
     def _life(self) -> Recipe:
-        """Half of a real student's steps do as well, and cost less."""
-        return replace(self.recipe, steps=max(self.recipe.steps // 2, 2 * self.settings.window))
+        """In the labelled form, half of a real student's steps do as well, and cost less."""
+        steps = self.recipe.steps // (2 if self.form == "labelled" else 1)
+        return replace(self.recipe, steps=max(steps, 2 * self.settings.window))
 
     def _labelled_windows(self, step: int) -> Lesson:
         count = max(1, self.settings.real_events // self.recipe.context)

@@ -69,7 +69,9 @@ class StudentRecipe:
         return math.ceil(size.length / math.ceil(size.length / self.context))
 
     def for_summary(self, size: Size, form: Form) -> Recipe:
-        steps = 10 * round(0.9 * math.sqrt(max(size.events, 100)))
+        # Trained for longer, a student of blurred inputs gets worse at reading real ones.
+        pace = 0.45 if form == "tied" else 0.9
+        steps = 10 * round(pace * math.sqrt(max(size.events, 100)))
         return Recipe(
             steps=steps if self.steps is None else self.steps,
             lr=self.lr,

@@ -15,9 +15,10 @@ _OWN_TOKEN_LOGIT = 1.5  # Added for the real token at each position of a tied st
 
 
 def choose_windows(dataset: Dataset, settings: Distillation) -> Windows:
-    """The `random` baseline's windows, so that the two differ in their labels alone."""
+    """From the `random` baseline's sequences: a log's latest events, or a sentence's first."""
     size = settings.shape
-    windows = sample_baseline(dataset, "random", size, settings.seed)
+    latest = dataset.corpus.kind == "events"
+    windows = sample_baseline(dataset, "random", size, settings.seed, latest=latest)
     missing = max(0, size.sequences - len(windows.counts))
     sampler = WindowSampler(all_training_events(dataset), size.length)
     extra = sampler.draw(missing, np.random.default_rng(settings.seed))
