@@ -1,0 +1,110 @@
+"""Ingesting a generated log of Netflix's size, and a short run of teachers and distillation on it.
+
+    python -m benchmarks.scale [--folder DIR]
+
+It needs about 4 GB of disk, and rewrites the table in docs/data.md.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+import farzi
+from benchmarks.machine import RESULTS, peak_memory, processor
+from benchmarks.pages import fill, markdown_table
+from farzi.data.ingestion import ingest
+from farzi.data.store import load_dataset, save_dataset
+from farzi.files import write_json
+
+EVENTS, USERS, ITEMS = 100_000_000, 480_000, 17_770
+_PIECE = 1_000_000
+
+
+def generate(folder: Path, events: int) -> None:
+    """Rows in no order, with skewed users and items: the hardest case for grouping and sorting."""
+    random, users = np.random.default_rng(0), USERS * events // EVENTS
+    schema = pa.schema(dict.fromkeys(["user_id", "item_id", "rating", "timestamp"], pa.int64()))
+    with pyarrow.csv.CSVWriter(folder / "log.csv", schema) as writer:
+        for _ in range(events // _PIECE):
+            user = (users * random.random(_PIECE) ** 2).astype(np.int64)
+            item = (ITEMS * random.random(_PIECE) ** 3).astype(np.int64)
+            rating, when = random.integers(1, 6, _PIECE), random.integers(9.4e8, 1.14e9, _PIECE)  # type: ignore[call-overload]
+            writer.write(pa.record_batch([user, item, rating, when], schema))
+
+
+def read_and_split(folder: Path) -> dict[str, Any]:
+    """What the `ingest` stage does."""
+    log = folder / "log.csv"
+    dataset = ingest(log, farzi.Reading(), farzi.Filters(), farzi.Split(), notify=print)
+    save_dataset(dataset, folder / "dataset")
+    return {"users": len(dataset.corpus.ids), "items": dataset.vocabulary_size}
+
+
+def train_and_distil(folder: Path) -> dict[str, Any]:
+    import torch
+
+    from farzi.progress import silent
+    from farzi.synthesis.distiller import distill_summary
+    from farzi.synthesis.settings import Distillation
+    from farzi.training.teachers import train_teacher
+
+    dataset, cpu = load_dataset(folder / "dataset"), torch.device("cpu")
+    recipe = farzi.Recipe(steps=100, candidates=1024)
+    teacher = train_teacher(
+        dataset, farzi.Architecture(), recipe, silent, seed=0, number=0, device=cpu, checks=1
+    )
+    settings = Distillation(
+        size="500x200",
+        recipe=farzi.StudentRecipe(steps=40, candidates=1024),
+        refinement=farzi.Refinement(steps=5, checks=1),
+    )
+    _, history = distill_summary(dataset, [teacher], settings)
+    return {
+        "memory_mapped": isinstance(dataset.corpus.tokens, np.memmap),
+        "outer_losses": history.losses,
+    }
+
+
+def _timed(work: Callable[[Path], dict[str, Any]], folder: Path) -> dict[str, Any]:
+    started = time.perf_counter()
+    result = work(folder)
+    return {**result, "seconds": time.perf_counter() - started, "bytes": peak_memory()}
+
+
+def measure(work: Callable[[Path], dict[str, Any]], folder: Path) -> dict[str, Any]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        result = pool.submit(_timed, work, folder).result()
+    print(json.dumps(result), flush=True)
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, help="for the temporary files")
+    runs = {}
+    with tempfile.TemporaryDirectory(dir=parser.parse_args().folder) as name:
+        for events in (EVENTS // 100, EVENTS // 10, EVENTS):
+            generate(Path(name), events)
+            runs[f"Ingest and split {events:,} events"] = measure(read_and_split, Path(name))
+        label = "On the largest: 100 teacher steps, then 5 outer steps at 500x200"
+        runs[label] = measure(train_and_distil, Path(name))
+    write_json(RESULTS / "scale.json", {"machine": processor(), "runs": runs})
+    rows = [
+        [name, f"{run['seconds']:.1f} s", f"{run['bytes'] / 1e9:.2f} GB"]
+        for name, run in runs.items()
+    ]
+    fill("data.md", {"scale": markdown_table([f"On {processor()}", "Time", "Peak memory"], rows)})
+
+
+if __name__ == "__main__":
+    main()
