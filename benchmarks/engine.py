@@ -37,9 +37,9 @@ def plan(long: bool) -> Iterator[tuple[Shape, str, int]]:
     yield from ((SMALL, name, steps) for steps in (10, 100) for name in rivals)
     yield from ((SMALL, name, HEADLINE_STEPS) for name in rivals * _ROUNDS + _VARIANTS)
     yield from ((SMALL, name, 1000) for name in rivals)
+    yield HUGE, _SAMPLED, 100
     for steps in (10, HEADLINE_STEPS, *[1000] * long):
         yield from ((LARGE, name, steps) for name in [*rivals, _SAMPLED])
-    yield HUGE, _SAMPLED, 100
 
 
 def outer_step(problem: Problem, contender: str, steps: int) -> torch.Tensor:
@@ -143,7 +143,7 @@ def main() -> None:
             stopped[shape, contender] = result
         runs.append({"shape": shape, "contender": contender, "steps": steps, **result})
         print(runs[-1], file=sys.stderr)
-    write_json(arguments.out or RESULTS / f"engine-{device.type}.json", record)
+        write_json(arguments.out or RESULTS / f"engine-{device.type}.json", record)
 
 
 if __name__ == "__main__":

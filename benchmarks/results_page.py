@@ -24,7 +24,7 @@ _METRICS = ["hr_at_10", "hr_at_100", "ndcg_at_10", "ndcg_at_100"]
 def record(name: str, workspace: Path) -> None:
     """Keep a run's test means and spreads, with the paired gain of each refined summary."""
     results = Results.load(workspace / "data" / "evaluation")
-    table = results.table().assign(under_recipe=results.table(stopping="recipe")[results.metric])
+    table = results.with_recipe_scores()
     gains = results.gains[[*GROUP, "gain", "low", "high"]]
     write_csv(table.merge(gains, how="left", on=GROUP), RESULTS / f"{name}.csv")
 

@@ -94,7 +94,8 @@ def draw_rows(summary: Summary, rows: int | None, seed: int) -> Iterator[pa.Reco
 def _draw(cumulative: NDArray[np.float64], count: int, random: np.random.Generator) -> Integers:
     """Systematic sampling: each token comes within one of its expected count."""
     points = (random.permutation(count) + random.random()) / max(count, 1) * cumulative[-1]
-    return np.minimum(np.searchsorted(cumulative, points, side="right"), len(cumulative) - 1)
+    tokens: Integers = np.searchsorted(cumulative[:-1], points, side="right")
+    return tokens
 
 
 def _flat(batch: pa.RecordBatch, suffix: str) -> pa.RecordBatch:

@@ -57,9 +57,7 @@ def render_page(
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(bytes=in_bytes, duration=duration, measured=measured, number=_number)
-    table = results.table()
-    recipe = results.table(stopping="recipe").set_index("title")[results.metric]
-    table = table.assign(under_recipe=table.title.map(recipe))
+    table = results.with_recipe_scores()
     students, by_student = _by_student(table)
     return environment.get_template("page.html").render(
         about=results.about,

@@ -93,6 +93,11 @@ class Results:
             share=1 / ratio if self.metric in LOWER_IS_BETTER else ratio, title=titles
         )
 
+    def with_recipe_scores(self) -> pd.DataFrame:
+        """The test table, with the headline metric at the end of each recipe as `under_recipe`."""
+        table, recipe = self.table(), self.table(stopping="recipe").set_index("title")
+        return table.assign(under_recipe=table.title.map(recipe[self.metric]))
+
     def leading(self, part: str = "test", stopping: str = "validation") -> pd.DataFrame:
         """The rows of `table` for the student that the report leads with, and those with none."""
         table = self.table(part, stopping)
