@@ -59,6 +59,7 @@ def test_what_the_points_do_not_settle_is_said():
         Points(SIZES, np.array([3.0, 3.02, 2.97, 3.01, 2.98, 2.99])), target_loss=2.9, resamples=50
     )
     assert {"beta", "needed size"} <= set(flat["not_determined"])
+    assert "E" in analyse(Points(SIZES, 12 - np.log(SIZES)), resamples=5)["not_determined"]
     three = analyse(Points(SIZES[:3], 2 + 30 / SIZES[:3] ** 0.5))
     assert (three["not_determined"], three["held_out"]) == (["E", "B", "beta"], None)
     with pytest.raises(FarziError, match="Too few points"):

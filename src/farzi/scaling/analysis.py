@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from farzi.scaling.law import Floats, Law, Points, fit_law
 
+_NO_FLOOR = 0.01  # of the lowest loss: an E below this only says that no floor is in sight
 _WIDEST_RATIO = 10.0  # between the ends of an interval that still determines something
 
 
@@ -32,6 +33,8 @@ def analyse(
         "not_determined": [name for name, interval in intervals.items() if _is_wide(interval)],
         "held_out": _held_out(points),
     }
+    if law.E < _NO_FLOOR * points.loss.min() and "E" not in result["not_determined"]:
+        result["not_determined"].append("E")
     if target_loss is not None:
         params = None if points.params is None else float(points.params.max())
         size = law.size_for(target_loss, params)

@@ -110,7 +110,9 @@ def fit_law(points: Points, near: Law | None = None) -> tuple[Law, float]:
         ]
     else:
         scales, slopes = np.array([*near.constants.values()][1:]).reshape(-1, 2).T
-        starts = [np.array([np.log(near.E), *(np.log(scales) - slopes * centre), *slopes])]
+        # From a floor near zero the search could not move, as its gradient is near zero too.
+        floor = max(near.E, 0.1 * points.loss.min())
+        starts = [np.array([np.log(floor), *(np.log(scales) - slopes * centre), *slopes])]
     bounds = [(top - 30, top + 1)] * (1 + count) + [(1e-3, _LARGEST_EXPONENT)] * count
     arguments = logs - centre[:, None], np.log(points.loss)
     options = {"ftol": 1e-14, "gtol": 1e-10, "maxiter": 1000}
