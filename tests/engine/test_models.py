@@ -104,12 +104,12 @@ def test_meta_gradient_matches_finite_differences(name, form, candidates, monkey
     direction = torch.randn_like(summary.latent)
 
     def value(shift):
-        return probe(
-            train_on(replace(summary, latent=summary.latent + shift * direction), model, recipe)
-        )
+        # With Adam's usual eps, a gradient near zero makes the function too steep to difference.
+        shifted = replace(summary, latent=summary.latent + shift * direction)
+        return probe(train_on(shifted, model, recipe, eps=1e-4))
 
     exact = flat_gradient(value(0), [summary.latent]) @ direction.ravel()
-    assert exact.item() == pytest.approx(((value(1e-8) - value(-1e-8)) / 2e-8).item(), rel=1e-4)
+    assert exact.item() == pytest.approx(((value(1e-7) - value(-1e-7)) / 2e-7).item(), rel=1e-5)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -86,7 +86,7 @@ def test_a_higher_rank_fits_better():
     [("farzi", "teachers"), ("farzi-labelled", "teachers"), ("farzi-labelled", "random")],
 )
 def test_refinement_trains_better_students_than_its_start(dataset, teachers, method, start):
-    chosen = settings(method, start=start, steps=30, window=4, lr=0.03, real_events=400)
+    chosen = settings(method, start=start, steps=20, window=10, lr=0.03, real_events=400)
     before, after, _ = last_summary(dataset, teachers, chosen)
     losses = [
         student_scores(dataset, summary).value("cross_entropy") for summary in (before, after)

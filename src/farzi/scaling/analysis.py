@@ -33,7 +33,7 @@ def analyse(
         "not_determined": [name for name, interval in intervals.items() if _is_wide(interval)],
         "held_out": _held_out(points),
     }
-    if law.E < _NO_FLOOR * points.loss.min() and "E" not in result["not_determined"]:
+    if _NO_FLOOR * points.loss.min() > law.E and "E" not in result["not_determined"]:
         result["not_determined"].append("E")
     if target_loss is not None:
         params = None if points.params is None else float(points.params.max())
