@@ -59,8 +59,7 @@ def _targets(best: pd.DataFrame, runs: pd.DataFrame) -> str:
     )
     fastest, leanest = peers.seconds.min() / ours.seconds, peers.bytes.min() / ours.bytes
     growth = small.bytes["Farzi", 1000] / small.bytes["Farzi", 100] - 1
-    large = best.bytes.get((str(LARGE), "Farzi", HEADLINE_STEPS), float("nan"))
-    large += runs.start_up_bytes.max()
+    large = best.bytes[str(LARGE), "Farzi", HEADLINE_STEPS] + runs.start_up_bytes.max()
     rows = [
         ("2x faster than the fastest peer, at 10x150 and T = 200", speeds, fastest >= 2),
         ("20x less memory than the leanest peer, there", f"{leanest:.0f}x", leanest >= 20),
@@ -74,7 +73,7 @@ def _targets(best: pd.DataFrame, runs: pd.DataFrame) -> str:
 def _limit(best: pd.DataFrame, rate: float) -> str:
     operations = 2 * SMALL.sequences * SMALL.length * SMALL.vocabulary * WIDTH
     rows = []
-    for steps, row in best.loc[(str(SMALL), "Farzi")].iterrows():
+    for steps, row in best.loc[str(SMALL)].loc["Farzi"].iterrows():
         forwards = forward_steps(steps, 100) / steps
         products = _FORWARD_PRODUCTS * forwards + _REVERSE_PRODUCTS
         floor, taken = 1e3 * products * operations / rate, 1e3 * row.seconds / steps
