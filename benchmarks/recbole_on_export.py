@@ -1,8 +1,8 @@
 """Trains RecBole's own SASRec on an export, and scores it on MovieLens-100k's test events.
 
     farzi export runs/evidence/data/summaries/farzi-labelled-50x50-*.safetensors \
-        --out /tmp/export.inter --rows 75000
-    python benchmarks/recbole_on_export.py /tmp/export.inter runs/evidence/data/ingested
+        --out export.inter --rows 75000
+    python benchmarks/recbole_on_export.py export.inter runs/evidence/data/ingested
 
 Run it in an environment of its own, with recbole==1.2.1, numpy<2 and pyarrow. It imports nothing of
 Farzi. Like Farzi, it ranks the whole catalogue without each user's seen items.
