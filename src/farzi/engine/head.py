@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from farzi.engine import kernels
+from farzi.engine import kernels, native
 from farzi.engine.tape import current_tape
 
 
@@ -43,9 +43,10 @@ def cross_entropy(hidden: Tensor, embedding: Tensor, targets: Tensor, weight: Te
     targets = (
         targets.reshape(-1, len(embedding)) if targets.is_floating_point() else targets.ravel()
     )
+    backend = native if native.handles(hidden, embedding, targets, weight) else kernels
     with torch.no_grad():
-        result = memo(lambda: kernels.first_order(hidden, embedding, targets, weight))
-    loss: Tensor = _Loss.apply(hidden, embedding, (targets, weight, result, sink, tape))
+        result = memo(lambda: backend.first_order(hidden, embedding, targets, weight))
+    loss: Tensor = _Loss.apply(hidden, embedding, (targets, weight, result, sink, tape, backend))
     return loss
 
 
@@ -60,7 +61,7 @@ class _Loss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None]:
         hidden, embedding = ctx.saved_tensors
-        _, weight, _, sink, tape = ctx.call
+        _, weight, _, sink, tape, _ = ctx.call
         if sink is not None and tape.reversing:  # Reached if the loss is transformed non-linearly.
             sink.add_product(hidden * (-scale * weight[:, None]), embedding)
         for_hidden, for_embedding = _Gradient.apply(hidden, embedding, ctx.call)
@@ -79,8 +80,8 @@ class _Gradient(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *direction: Tensor) -> tuple[Tensor, Tensor, None]:
         hidden, embedding = ctx.saved_tensors
-        targets, weight, result, sink, _ = ctx.call
-        products = kernels.second_order(
+        targets, weight, result, sink, _, backend = ctx.call
+        products = backend.second_order(
             hidden,
             embedding,
             targets,
