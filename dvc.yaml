@@ -64,6 +64,21 @@ stages:
     outs: [reports/report.html, reports/results.csv, reports/gains.csv, reports/plots]
     metrics: [reports/metrics.json]
 
+  ridge:
+    foreach: ${ridge.datasets}
+    do:
+      desc: Distil labelled vectors for ridge regression, in closed form and by KIP
+      cmd: python -m farzi.tasks ridge ${key}
+      deps: [data/fingerprints/ridge]
+      params: [ridge]
+      outs:
+        - data/ridge/${key}
+        - reports/ridge/${key}/report.html
+        - reports/ridge/${key}/results.csv
+        - reports/ridge/${key}/plots
+      metrics:
+        - reports/ridge/${key}/metrics.json
+
 plots:
   - reports/plots/quality.png
   - reports/plots/bytes.png

@@ -46,16 +46,16 @@ distill:
     - {method: farzi-labelled, sizes: [10x50]}
     - {method: farzi, sizes: [10x50]}
   seed: 0
-  rank: 32  # of the factors; with the vocabulary, it sets the size in bytes
+  rank: 32  # of the factors; with the vocabulary, it sets the size in bytes; or auto
   temperature: 1.0
   precision: float32  # or float16, at half the bytes
   start: teachers  # or random, as in the paper
   recipe:  # how students train on a summary
-    steps: null  # null: 9 times the square root of the events; half that for the tied form
+    steps: null  # null: 15 times the square root of the events; 4.5 times for the tied form
     lr: 0.03
     weight_decay: 0.1
     batch_events: 800
-    context: 50  # a longer sequence is cut into equal rows of at most this length
+    context: 25  # a longer sequence is cut into equal rows of at most this length, each its own window
     candidates: 0
   refinement:
     steps: 80  # outer steps
@@ -81,6 +81,10 @@ evaluate:
   full_recipe: null  # for the full data; null is the teachers' recipe
   baseline_lr: 0.005  # small real samples overfit at the rate that suits a summary
   baseline_passes: 32  # over a sample, in at least 100 steps and at most the full data's
+  collapse:  # measures of each teacher's and student's layers (docs/rank.md)
+    classes: 100  # the commonest next tokens
+    events: 10000  # in the sample of training data
+    layers: null  # names of modules, or head; null is every linear and recurrent layer, and the head
 
 scaling:
   share: 0.95  # find the size that closes this share of the gap from popularity to the full data
@@ -90,7 +94,22 @@ report:
   share: 0.95  # lead with the smallest summary that has this share of full-data validation quality
   titles: null  # a file of item ids and titles, for the look inside the summary
 
+ridge:  # closed-form distillation of labelled vectors, beside the stages above (docs/ridge.md)
+  datasets: {}  # NAME: mnist, a folder of MNIST's idx files, or an .npz file; each is one stage
+  features:  # linear, leaky-relu, conv, fourier or deep-linear, with their options
+    - {kind: linear}
+  per_class: [1, 10, 50]
+  modes: [real]  # or noise, labels-only
+  alpha: auto  # the full-data model's regulariser; auto chooses it on a sixth of the training rows
+  distilled_alpha: 0.0  # the one with which to refit on a distilled set
+  kip: {steps: 100, lr: 0.01, batch: 2000, ridge: 1.0e-6}  # the baseline; null leaves it out
+  seed: 0
+
 runtime:  # changing these reruns nothing
   device: auto  # CUDA if there is one, else the CPU; or cpu, cuda, cuda:N
   workers: null  # jobs at once; null is one a core, or one on a GPU
+  threads: null  # of each job; null shares the cores out, and is 1 on Ray
+  ray: null  # local, or a cluster's HOST:PORT: run the jobs on Ray (docs/cluster.md)
+  gpus: 0  # on Ray, the share of a GPU that each job asks for
+  stages: null  # for farzi run and the deployments: only these stages and what they need
   snapshot_seconds: 20  # between saves of work in progress

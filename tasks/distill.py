@@ -8,7 +8,6 @@ import torch
 
 from farzi.console import say
 from farzi.data.dataset import Dataset
-from farzi.evaluation.metrics import headline_metric
 from farzi.files import settings_digest, write_json
 from farzi.parallel import Job
 from farzi.progress import Progress
@@ -16,7 +15,6 @@ from farzi.synthesis.distiller import distill_summary
 from farzi.synthesis.outer import History
 from farzi.synthesis.storage import save_summary
 from farzi.synthesis.summary import Summary
-from farzi.tasks.artifacts import load_cut_dataset
 from farzi.tasks.context import Context
 from farzi.tasks.plans import Plan, plan_summaries, variant_of
 from farzi.training.fitting import Trajectory, load_trajectories
@@ -25,15 +23,16 @@ from farzi.training.snapshots import Snapshot
 
 def run(context: Context) -> None:
     section, folder = context.parameters.distill, context.data("summaries")
-    dataset = load_cut_dataset(context.data("ingested"), context.data("cut"))
-    context.check_memory(dataset.vocabulary_size)
+    context.check_memory()
     teachers = load_trajectories(context.data("teachers"), torch.device("cpu"))
     names = [teacher.architecture.name for teacher in teachers]
     plans = plan_summaries(section, names)
     computed = list(dict.fromkeys(plan.computed for plan in plans))
-    work = partial(_distill, dataset, context.data("teachers"), context.device)
-    jobs = [Job(partial(work, plan, context.snapshot(plan.name)), _cost(plan)) for plan in computed]
-    context.tracker.log(tags={"data_hash": dataset.digest})
+    work = partial(_distill, teachers=context.data("teachers"), device=context.device)
+    jobs = [
+        Job(partial(work, plan=plan, snapshot=context.snapshot(plan.name)), _cost(plan), plan.name)
+        for plan in computed
+    ]
     results = dict(
         zip(computed, context.run(f"Distilling {len(jobs)} summaries", jobs), strict=True)
     )
@@ -60,7 +59,7 @@ def run(context: Context) -> None:
             {
                 "outer_loss": dict(enumerate(history.losses, 1)),
                 "meta_gradient_norm": dict(enumerate(history.norms, 1)),
-                f"validation_{headline_metric(dataset.corpus.kind)}": checks,
+                f"validation_{teachers[0].metric}": checks,
             },
         )
     write_json(folder / "summaries.json", {"format_version": 1, "summaries": index})

@@ -1,5 +1,6 @@
 """Stage 5: train fresh students on each summary, each baseline and the full data."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
@@ -7,18 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from farzi.console import say
 from farzi.data.dataset import Dataset
+from farzi.evaluation.collapse import Collapse, measure_layers
 from farzi.evaluation.examiner import Examiner
 from farzi.evaluation.metrics import headline_metric
 from farzi.evaluation.records import Records
 from farzi.evaluation.students import PARTS, Material, Outcome, evaluate_student
 from farzi.files import read_json, settings_digest, write_json
 from farzi.parallel import Job
-from farzi.progress import Progress
 from farzi.sizes import Size
 from farzi.synthesis.ensemble import Ensemble
 from farzi.synthesis.storage import load_summary
-from farzi.tasks.artifacts import load_baselines, load_cut_dataset
+from farzi.tasks.artifacts import load_baselines
 from farzi.tasks.context import Context
 from farzi.tasks.parameters import Student
 from farzi.training.fitting import Trajectory, load_trajectories
@@ -36,8 +38,8 @@ class Subject(NamedTuple):
 
 def run(context: Context) -> None:
     settings = context.parameters.evaluate
-    dataset = load_cut_dataset(context.data("ingested"), context.data("cut"))
-    teachers = load_trajectories(context.data("teachers"), context.device)
+    dataset = context.dataset
+    teachers = load_trajectories(context.data("teachers"), context.own_device)
     masked = dataset.masks_seen(settings.mask_seen)
     trials = [
         (subject, student, seed)
@@ -46,14 +48,14 @@ def run(context: Context) -> None:
         for seed in dict.fromkeys(settings.seeds)
         if student.trains_on(subject.columns["method"], subject.columns["size"])
     ]
-    jobs = [_job(context, dataset, masked, *trial) for trial in trials]
-    context.tracker.log(tags={"data_hash": dataset.digest})
+    jobs = [_job(context, masked, *trial) for trial in trials]
     outcomes = context.run(f"Training {len(jobs)} students", jobs)
 
     records = Records(dataset, masked)
     _add_references(records, dataset, teachers, masked, context)
+    _add_teachers_collapse(records, teachers, context)
     metric = headline_metric(dataset.corpus.kind)
-    for (subject, student, seed), outcome in zip(trials, outcomes, strict=True):
+    for (subject, student, seed), job, outcome in zip(trials, jobs, outcomes, strict=True):
         described = [subject.columns.get("settings_hash", subject.name), asdict(subject.recipe)]
         columns = {
             **subject.columns,
@@ -66,16 +68,18 @@ def run(context: Context) -> None:
         }
         records.add_student(columns, outcome)
         context.tracker.log_result(
-            f"{student.label} on {subject.name}, seed {seed}",
+            job.name,
             {key: value for key, value in columns.items() if value is not None},
-            {f"test_{k}": v for k, v in outcome.scores["validation", "test"].metrics().items()},
+            {f"test_{k}": v for k, v in outcome.scores["validation", "test"].metrics().items()}
+            | _by_layer(outcome.collapse),
             {f"validation_{metric}": outcome.curve},
         )
+    if missing := set(settings.collapse.layers or ()) - records.layers:
+        say(f"Warning: evaluate.collapse.layers: no model has {', '.join(sorted(missing))}.")
     records.save(context.data("evaluation"))
     about = _about(dataset, teachers, masked)
-    write_json(
-        context.data("evaluation") / "about.json", {**about, "student": settings.students[0].label}
-    )
+    about.update(student=settings.students[0].label, device=context.device.type)
+    write_json(context.data("evaluation") / "about.json", about)
 
 
 def _subjects(context: Context, dataset: Dataset, full_recipe: Recipe) -> Iterator[Subject]:
@@ -114,29 +118,26 @@ def _real(method: str, size: str, sequences: int, events: int, dataset: Dataset)
 
 
 def _job(
-    context: Context, dataset: Dataset, masked: bool, subject: Subject, student: Student, seed: int
+    context: Context, masked: bool, subject: Subject, student: Student, seed: int
 ) -> Job[Outcome]:
     settings = context.parameters.evaluate
     recipe = replace(subject.recipe, lr=subject.recipe.lr * student.lr_scale)
     train = partial(
         evaluate_student,
-        dataset,
-        subject.material,
-        recipe,
-        student.architecture,
+        material=subject.material,
+        recipe=recipe,
+        architecture=student.architecture,
         seed=seed,
         masked=masked,
         device=context.device,
         lr_scales=settings.lr_scales,
         checks=settings.checks,
+        collapse=settings.collapse.model_dump(),
         snapshot=context.snapshot([subject.name, student.label, seed]),
     )
     events = min(recipe.batch_events, subject.columns["events"]) + 400  # a step's fixed cost
-    return Job(partial(_with_progress, train), recipe.steps * events * student.width)
-
-
-def _with_progress(train: "partial[Outcome]", progress: Progress) -> Outcome:
-    return train(progress=progress)
+    name = f"{student.label} on {subject.name}, seed {seed}"
+    return Job(train, recipe.steps * events * student.width, name)
 
 
 def _add_references(
@@ -149,11 +150,29 @@ def _add_references(
     }
     groups["+".join(groups)] = teachers
     for part in PARTS:
-        examiner = Examiner(dataset, part, masked, context.device)
+        examiner = Examiner(dataset, part, masked, context.own_device)
         records.add_reference({"method": "popularity"}, part, examiner.score_popularity())
         for name, group in groups.items():
             columns = {"method": "teachers", "teacher": name, "teacher_count": len(group)}
             records.add_reference(columns, part, Ensemble(group).score(examiner))
+
+
+def _add_teachers_collapse(records: Records, teachers: list[Trajectory], context: Context) -> None:
+    options = context.parameters.evaluate.collapse.model_dump()
+    for number, teacher in enumerate(teachers):
+        name, weights = teacher.architecture.name, teacher.checkpoints[teacher.best]
+        layers = measure_layers(teacher.model(), weights, context.dataset, **options)
+        records.add_collapse({"method": "teachers", "size": "full", "teacher": name}, layers)
+        context.tracker.log_result(f"layers of teacher {number} {name}", {}, _by_layer(layers))
+
+
+def _by_layer(layers: dict[str, Collapse]) -> dict[str, float]:
+    return {
+        f"{measure}/{layer}": value
+        for layer, measures in layers.items()
+        for measure, value in measures._asdict().items()
+        if math.isfinite(value)
+    }
 
 
 def _about(dataset: Dataset, teachers: list[Trajectory], masked: bool) -> dict[str, Any]:
@@ -171,5 +190,4 @@ def _about(dataset: Dataset, teachers: list[Trajectory], masked: bool) -> dict[s
         "masked": masked,
         "repeat_share": dataset.repeat_share,
         "teacher_bytes": 4 * teachers[0].parameters,
-        "device": str(teachers[0].checkpoints[0]["embedding"].device.type),
     }

@@ -1,6 +1,7 @@
 """The model of `params.yaml`, which explains each setting."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,6 +11,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -25,6 +27,7 @@ from farzi.data.readers.settings import Reading
 from farzi.data.splits import Split
 from farzi.errors import FarziError, require
 from farzi.models.architecture import Architecture
+from farzi.ridge.settings import FeatureSettings, Kip, Mode
 from farzi.sizes import Size
 from farzi.synthesis.settings import Distillation, Method, Refinement, StudentRecipe, check_context
 from farzi.training.recipe import Recipe
@@ -80,7 +83,7 @@ class SummaryEntry(BaseModel):
 class Distill(Section):
     summaries: list[SummaryEntry] = Field(min_length=1)
     seed: NonNegativeInt = 0
-    rank: PositiveInt = Distillation.rank
+    rank: PositiveInt | Literal["auto"] = Distillation.rank
     temperature: PositiveFloat = 1.0
     precision: Precision = "float32"
     start: Literal["teachers", "random"] = "teachers"
@@ -128,6 +131,12 @@ class Student(Section):
         return self
 
 
+class CollapseSample(Section):
+    classes: int = Field(default=100, ge=2)
+    events: PositiveInt = 10_000
+    layers: list[str] | None = None
+
+
 class Evaluate(Section):
     students: list[Student] = Field(default=[Student(name="sasrec")], min_length=1)
     seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
@@ -137,6 +146,7 @@ class Evaluate(Section):
     full_recipe: Recipe | None = None
     baseline_lr: PositiveFloat = 0.005
     baseline_passes: PositiveFloat = 32
+    collapse: CollapseSample = CollapseSample()
 
 
 class Scaling(Section):
@@ -149,9 +159,24 @@ class Report(Section):
     titles: str | None = None
 
 
+class Ridge(Section):
+    datasets: dict[Annotated[str, Field(pattern=r"^\w[\w-]*$")], str] = {}
+    features: list[FeatureSettings] = Field(default=[FeatureSettings()], min_length=1)
+    per_class: list[PositiveInt] = Field(default=[1, 10, 50], min_length=1)
+    modes: list[Mode] = Field(default=["real"], min_length=1)
+    alpha: NonNegativeFloat | Literal["auto"] = "auto"
+    distilled_alpha: NonNegativeFloat = 0.0
+    kip: Kip | None = Kip()
+    seed: NonNegativeInt = 0
+
+
 class Runtime(Section):
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     workers: PositiveInt | None = None
+    threads: PositiveInt | None = None
+    ray: str | None = Field(default=None, pattern=r"^(local|(ray://)?[\w.-]+:\d+)$")
+    gpus: float = Field(default=0, ge=0, le=1)
+    stages: list[str] | None = Field(default=None, min_length=1)
     snapshot_seconds: float = Field(default=20, ge=0)
 
 
@@ -163,6 +188,7 @@ class Parameters(Section):
     evaluate: Evaluate = Evaluate()
     scaling: Scaling = Scaling()
     report: Report = Report()
+    ridge: Ridge = Ridge()
     runtime: Runtime = Runtime()
 
     @model_validator(mode="after")
@@ -246,7 +272,9 @@ def load_parameters(path: Path) -> Parameters:
 
 def _explain(error: ValidationError, prefix: str = "") -> str:
     fault = error.errors()[0]
-    key = prefix + ".".join(map(str, fault["loc"]))
+    # For a value that may be of several types, pydantic adds the one that it tried.
+    parts = [str(part) for part in fault["loc"]]
+    key = prefix + ".".join(part for part in parts if not re.match(r"constrained-|.*\[", part))
     if fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         close = difflib.get_close_matches(str(fault["loc"][-1]), _known_keys(), n=1)
         return f"{key} is not a setting." + (f" Did you mean {close[0]}?" if close else "")

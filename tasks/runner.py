@@ -1,52 +1,37 @@
-"""Running DVC on a workspace, from the command line or from a flow."""
+"""Running DVC on a workspace, and other commands that report as the stages do."""
 
-import os
-import signal
+import re
 import subprocess
 import sys
-import sysconfig
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from graphlib import TopologicalSorter
+from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from farzi.errors import FarziError
+from farzi.console import TRY_AGAIN
+from farzi.errors import FarziError, PassingFault, require
+from farzi.processes import environment, process_group
 from farzi.tasks.workspace import Derived, Workspace
 
 WORKSPACE_VARIABLE = "FARZI_WORKSPACE"
 """Tells a flow which workspace it serves."""
 
-_GRACE_SECONDS = 15
-
-
-def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """The environment in which `python` is this interpreter."""
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-    return {**os.environ, "PATH": path, **(extra or {})}
+_KILLED = (-9, 128 + 9)  # as a process's status, and as a shell reports it
 
 
 @contextmanager
 def occupied(derived: Derived) -> Iterator[Workspace]:
     """Hold a workspace for one run, and lay it out if it is a derived one."""
-    workspace = derived.workspace
-    workspace.state.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(workspace.state / "run.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise FarziError(
-            f"Another run is using {workspace.root}. Wait for it, or give this run another name."
-        ) from None
-    try:
+    with derived.workspace.held("run"):
         derived.create()
-        yield workspace
-    finally:
-        lock.release()
+        yield derived.workspace
 
 
-def stage_graph(workspace: Workspace) -> dict[str, list[str]]:
-    """Each stage of `dvc.yaml` with the stages that it needs, in an order that can be run."""
+def stage_graph(workspace: Workspace, targets: Sequence[str] | None = None) -> dict[str, list[str]]:
+    """Each stage of `dvc.yaml` with the stages that it needs, in an order that can be run.
+
+    With `targets`, only those stages and what they need.
+    """
     from dvc.repo import Repo
 
     with Repo(str(workspace.root)) as repo:
@@ -58,38 +43,45 @@ def stage_graph(workspace: Workspace) -> dict[str, list[str]]:
             for stage in graph
             if hasattr(stage, "name")  # A `.dvc` file is a node too, with nothing to run.
         }
-    return {name: needs[name] for name in TopologicalSorter(needs).static_order()}
-
-
-@contextmanager
-def process_group(command: list[str], **options: object) -> Iterator["subprocess.Popen[str]"]:
-    """Start a command, and end it with all its children when the block ends, however it ends."""
-    process: subprocess.Popen[str] = subprocess.Popen(  # type: ignore[call-overload]
-        command, start_new_session=True, text=True, **options
-    )
-    try:
-        yield process
-    finally:
-        with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGINT)
-            process.wait(_GRACE_SECONDS)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    order = list(TopologicalSorter(needs).static_order())
+    wanted = {name for name in order if not targets or name.partition("@")[0] in targets}
+    require(wanted, f"runtime.stages: dvc.yaml has none of {targets}.")
+    for name in reversed(order):
+        wanted.update(needs[name] if name in wanted else ())
+    return {name: needs[name] for name in order if name in wanted}
 
 
 def reproduce_stage(
     workspace: Workspace, stage: str, run_name: str, log: Callable[[str], None]
 ) -> None:
     """Let DVC run one stage, or skip it."""
-    command = [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item", stage]
-    cause = f"DVC could not run {stage}: see the log."
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": workspace.root}
+    words = ["dvc", "--wait-for-lock", "repro", "--single-item", stage]
+    run_module(words, workspace.root, log, {"FARZI_RUN_NAME": run_name})
+
+
+def run_module(
+    words: list[str],
+    folder: Path,
+    log: Callable[[str], None],
+    variables: Mapping[str, str] | None = None,
+) -> str:
+    """Run `python -m WORDS`, and return its output.
+
+    Raises `PassingFault` if it, or the stage that it ran, was killed or asks to be run again.
+    """
+    lines = []
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": folder}
     with process_group(
-        command, env=environment({"FARZI_RUN_NAME": run_name}), **options
-    ) as process:
-        for line in filter(None, map(str.rstrip, process.stdout or ())):
+        [sys.executable, "-m", *words], env=environment(variables), **options
+    ) as run:
+        for line in filter(None, map(str.rstrip, run.stdout or ())):
             log(line)
-            cause = line.removeprefix("Error: ") if line.startswith("Error: ") else cause
-        if process.wait():
-            raise FarziError(cause)
+            lines.append(line)
+        status = run.wait()
+    output = "\n".join(lines)
+    if not status:
+        return output
+    status = int([status, *re.findall(r"^ERROR: .*exited with (-?\d+)", output, re.MULTILINE)][-1])
+    causes = re.findall(r"^(?:Error|ERROR): (.*)", output, re.MULTILINE)
+    cause = causes[0] if causes else f"{' '.join(words)} ended with status {status}: see the log."
+    raise PassingFault(cause) if status in (TRY_AGAIN, *_KILLED) else FarziError(cause)

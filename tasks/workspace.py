@@ -3,16 +3,19 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from ruamel.yaml import YAML
 
 from farzi.data.sources import SOURCES
-from farzi.errors import require
+from farzi.errors import FarziError, require
 from farzi.files import atomic, settings_digest, write_text
 from farzi.tasks.parameters import merged, read_yaml, validated
 
@@ -51,6 +54,22 @@ class Workspace:
     def user_path(self, name: str) -> Path:
         """A path from the settings. A relative one starts from the home workspace."""
         return self.home.root / Path(name).expanduser()
+
+    @contextmanager
+    def held(self, purpose: str, patience: float = 0) -> Iterator[None]:
+        """Hold this workspace's lock for `purpose`. A process that dies lets go of it."""
+        self.state.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.state / f"{purpose}.lock")
+        try:
+            lock.acquire(timeout=patience)
+        except Timeout:
+            raise FarziError(
+                f"Another run is using {self.root}. Wait for it, or give this run another name."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
 
     def derive(
         self, preset: str | None, overrides: Mapping[str, Any], name: str | None = None
@@ -113,15 +132,22 @@ def input_paths(workspace: Workspace, source: str | list[str], copy: str | None)
 
 
 def create_workspace(root: Path) -> None:
-    """Make a folder in which `dvc repro` and the deployments run."""
+    """Make a folder in which `dvc repro` and the deployments run.
+
+    Outside a git repository it starts one, as `dvc exp` and `dvc metrics diff` need it.
+    """
+    require(root.is_dir() or not root.exists(), f"{root} is a file: give a folder.")
     for name in ("dvc.yaml", "params.yaml", "presets"):
         require(not (root / name).exists(), f"{root / name} exists already: choose another folder.")
     in_git = any((folder / ".git").exists() for folder in (root.resolve(), *root.resolve().parents))
+    if not in_git and shutil.which("git"):
+        started = subprocess.run(["git", "init", "--", root], capture_output=True, check=False)
+        in_git = not started.returncode
     files = {
         ".dvc/config": _DVC_CONFIG + ("" if in_git else "    no_scm = true\n"),
         ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
         ".dvcignore": f"/{_RUNS}/\n/.farzi/\n",
-        ".gitignore": f"/data/\n/reports/\n/{_RUNS}/\n/.farzi/\n",
+        ".gitignore": f"/data/\n/reports/\n/{_RUNS}/\n/.farzi/\n/dvc_plots/\n",
     }
     for name, text in files.items():
         if not (root / name).exists():

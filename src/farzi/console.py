@@ -8,8 +8,11 @@ from time import monotonic
 from rich import progress as bars
 from rich.console import Console
 
-from farzi.errors import FarziError
+from farzi.errors import FarziError, PassingFault
 from farzi.progress import Progress
+
+TRY_AGAIN = 75
+"""The exit status after a passing fault."""
 
 _LOG_SECONDS = 15
 
@@ -51,11 +54,11 @@ def show_progress(label: str) -> Iterator[Progress]:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """End on a user's mistake with one message and status 2."""
+    """End on a user's mistake, or on a passing fault, with one message and its status."""
     try:
         yield
     except FarziError as error:
         say(f"Error: {error}")
-        raise SystemExit(2) from None
+        raise SystemExit(TRY_AGAIN if isinstance(error, PassingFault) else 2) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None

@@ -29,6 +29,10 @@ def atomic(path: Path) -> Iterator[Path]:
         raise FarziError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "farzi"
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as temporary:
         temporary.write_text(text, encoding="utf-8")

@@ -9,6 +9,7 @@ import typer
 
 from farzi.console import say
 from farzi.errors import require
+from farzi.processes import environment, process_group, stop_as_by_ctrl_c
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")]
 
@@ -29,8 +30,8 @@ def run(
     name: Annotated[str | None, typer.Option(help="The run's folder under runs/.")] = None,
 ) -> None:
     """Run `dvc repro` with a preset or changed settings, in a workspace of its own under runs/."""
-    from farzi.tasks.parameters import parse_yaml
-    from farzi.tasks.runner import environment, occupied, process_group
+    from farzi.tasks.parameters import load_parameters, parse_yaml
+    from farzi.tasks.runner import occupied
     from farzi.tasks.workspace import Workspace
 
     overrides = {}
@@ -38,13 +39,12 @@ def run(
         key, equals, value = change.partition("=")
         require(equals, f"--set {change}: write it as KEY=VALUE, like distill.rank=8.")
         overrides[key] = parse_yaml(value, f"--set {key}")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    command = [sys.executable, "-m", "dvc", "repro"]
-    with (
-        occupied(Workspace(Path.cwd()).derive(preset, overrides, name)) as workspace,
-        process_group(command, cwd=workspace.root, env=environment()) as process,
-    ):
-        status = process.wait()
+    stop_as_by_ctrl_c(signal.SIGTERM)
+    with occupied(Workspace(Path.cwd()).derive(preset, overrides, name)) as workspace:
+        stages = load_parameters(workspace.parameters).runtime.stages or []
+        command = [sys.executable, "-m", "dvc", "repro", *stages]
+        with process_group(command, cwd=workspace.root, env=environment()) as process:
+            status = process.wait()
     raise typer.Exit(2 if status else 0)
 
 

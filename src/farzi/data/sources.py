@@ -1,7 +1,6 @@
 """Public data sets by name: where each comes from, its checksums, and its terms."""
 
 import hashlib
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from farzi.data.readers.settings import Reading
-from farzi.errors import FarziError, require
-from farzi.files import atomic
+from farzi.errors import PassingFault, require
+from farzi.files import atomic, cache_folder
 
 _TIMEOUT_SECONDS = 60
 
@@ -111,16 +110,12 @@ SOURCES = {
 }
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "farzi"
-
-
 def locate(name: str, local: Path | None, *, verify: bool = True) -> list[Path]:
     """A source's files: from a local copy, else the cache, the package index or the publisher."""
     files = SOURCES[name].files
     if local is None:
         require(files, f"{name} cannot be downloaded: set ingest.path to your copy of it.")
-        return [_obtain(file, cache_folder() / name) for file in files]
+        return [obtain(file, cache_folder() / name, "ingest.path") for file in files]
     require(local.exists(), f"ingest.path: {local} does not exist.")
     if not files or (len(files) == 1 and not verify):
         return [local]
@@ -160,7 +155,8 @@ def _downloads(file: PublishedFile) -> Iterator[tuple[str, str, Callable[[], byt
     yield file.url, file.name, from_publisher
 
 
-def _obtain(file: PublishedFile, folder: Path) -> Path:
+def obtain(file: PublishedFile, folder: Path, setting: str) -> Path:
+    """The file in the cache `folder`, fetched if need be. `setting` is the one to suggest."""
     checksums = _checksums(file)
     for name, checksum in checksums.items():
         if (folder / name).is_file() and _matches((folder / name).read_bytes(), checksum):
@@ -177,6 +173,6 @@ def _obtain(file: PublishedFile, folder: Path) -> Path:
                 temporary.write_bytes(content)
             return folder / name
         failures.append(f"{place} (wrong checksum)")
-    raise FarziError(
-        f"Cannot get {file.name} from {' or '.join(failures)}. Set ingest.path to a local copy."
+    raise PassingFault(
+        f"Cannot get {file.name} from {' or '.join(failures)}. Set {setting} to a local copy."
     )

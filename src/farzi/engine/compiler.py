@@ -10,6 +10,8 @@ from pathlib import Path
 
 import torch
 
+from farzi.files import cache_folder
+
 _FLAGS = ["-O3", "-ffp-contract=fast", "-shared", "-fPIC", "-w"]
 
 
@@ -25,7 +27,7 @@ def load_library(source: Path) -> ctypes.CDLL | None:
     command = [os.environ.get("CC") or "cc", *_FLAGS, *target]
     key = hashlib.sha256(repr([command, platform.system(), machine]).encode() + source.read_bytes())
     try:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "farzi"
+        cache = cache_folder()
         library = cache / f"{source.stem}-{key.hexdigest()[:16]}.so"
         if not library.exists():
             cache.mkdir(parents=True, exist_ok=True)
@@ -40,6 +42,5 @@ def load_library(source: Path) -> ctypes.CDLL | None:
 
 
 def _has_avx2() -> bool:
-
 
     return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")

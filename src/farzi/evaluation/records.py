@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from farzi.data.dataset import Dataset, Part
+from farzi.evaluation.collapse import Collapse
 from farzi.evaluation.columns import COLUMNS, GROUP
 from farzi.evaluation.comparisons import by_popularity, paired_gain
 from farzi.evaluation.metrics import Floats, Scores
@@ -26,13 +27,23 @@ class Records:
         self._strata_metric = "accuracy" if text else "hr_at_100"
         self._rows: list[dict[str, Any]] = []
         self._strata: list[dict[str, Any]] = []
+        self._collapse: list[dict[str, Any]] = []
         self._per_user: dict[tuple[str, str, int], tuple[dict[str, Any], Floats]] = {}
+
+    @property
+    def layers(self) -> set[str]:
+        return {row["layer"] for row in self._collapse}
 
     def add_reference(self, columns: dict[str, Any], part: Part, scores: Scores) -> None:
         """A predictor that is no student."""
         self._add({"size": "full", **columns, "part": part, "stopping": "validation"}, scores)
 
+    def add_collapse(self, columns: dict[str, Any], layers: dict[str, Collapse]) -> None:
+        for layer, measures in layers.items():
+            self._collapse.append({**_group(columns), "layer": layer, **measures._asdict()})
+
     def add_student(self, columns: dict[str, Any], outcome: Outcome) -> None:
+        self.add_collapse(columns, outcome.collapse)
         for (stopping, part), scores in outcome.scores.items():
             training = {
                 "student_steps": outcome.steps[stopping],
@@ -58,6 +69,7 @@ class Records:
             "results": pd.DataFrame(self._rows, columns=[*COLUMNS]).astype(COLUMNS),
             "gains": pd.DataFrame(self._gains(), columns=_GAIN_COLUMNS),
             "strata": pd.DataFrame(self._strata),
+            "collapse": pd.DataFrame(self._collapse, columns=[*GROUP, "layer", *Collapse._fields]),
         }
         for name, table in tables.items():
             with atomic(folder / f"{name}.parquet") as temporary:

@@ -1,13 +1,14 @@
 """Training a fresh student on a summary, a sample or the full data, and scoring it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
 from farzi.data.dataset import Dataset, Part
 from farzi.data.samplers import Windows
+from farzi.evaluation.collapse import Collapse, measure_layers
 from farzi.evaluation.examiner import Examiner
 from farzi.evaluation.metrics import Scores
 from farzi.models.architecture import Architecture
@@ -36,6 +37,8 @@ class Outcome:
     curve: dict[int, float]
     parameters: int
     seconds: float
+    collapse: dict[str, Collapse]
+    """Of each measured layer, where validation was best."""
 
 
 def evaluate_student(
@@ -49,12 +52,14 @@ def evaluate_student(
     device: torch.device,
     lr_scales: Sequence[float] = (1.0,),
     checks: int = 8,
+    collapse: Mapping[str, Any] | None = None,
     progress: Progress = silent,
     snapshot: Snapshot | None = None,
 ) -> Outcome:
     """Every kind of material gets the same tuning: validation chooses among `lr_scales`.
 
     The score under the recipe uses no validation data, so it comes from the scale nearest to 1.
+    `collapse` holds the options of `measure_layers`; without it no layer is measured.
     """
     lesson: Lesson
     if isinstance(material, Summary):
@@ -86,4 +91,5 @@ def evaluate_student(
     steps: dict[Stopping, int] = {"validation": best.steps[best.best], "recipe": recipe.steps}
     curve = dict(zip(best.steps[1:], best.curve, strict=True))
     lr: dict[Stopping, float] = {"validation": best.recipe.lr, "recipe": plain.recipe.lr}
-    return Outcome(scores, lr, steps, curve, best.parameters, best.seconds)
+    layers = measure_layers(model, stopped, dataset, **collapse) if collapse else {}
+    return Outcome(scores, lr, steps, curve, best.parameters, best.seconds, layers)

@@ -57,8 +57,8 @@ class StudentRecipe:
     lr: float = 0.03
     weight_decay: float = 0.1
     batch_events: int = 800
-    context: int = 50
-    """A longer sequence is cut into equal rows of at most this length."""
+    context: int = 25
+    """A longer sequence is cut into equal rows of at most this length, each its own window."""
     candidates: int = 0
 
     def __post_init__(self) -> None:
@@ -70,7 +70,7 @@ class StudentRecipe:
 
     def for_summary(self, size: Size, form: Form) -> Recipe:
         # Trained for longer, a student of blurred inputs gets worse at reading real ones.
-        pace = 0.45 if form == "tied" else 0.9
+        pace = 0.45 if form == "tied" else 1.5
         steps = 10 * round(pace * math.sqrt(max(size.events, 100)))
         return Recipe(
             steps=steps if self.steps is None else self.steps,
@@ -91,7 +91,7 @@ class Distillation:
     method: Method = "farzi-labelled"
     size: str = "50x50"
     seed: int = 0
-    rank: int = 32
+    rank: int | Literal["auto"] = 32
     temperature: float = 1.0
     precision: Literal["float32", "float16"] = "float32"
     start: Literal["teachers", "random"] = "teachers"
@@ -102,7 +102,8 @@ class Distillation:
         require(self.method in FORMS, f"Unknown method {self.method!r}: use {', '.join(FORMS)}.")
         object.__setattr__(self, "size", str(Size.parse(self.size)))
         require(self.seed >= 0, "seed must not be negative.")
-        require(self.rank > 0, "rank must be above 0.")
+        counted = isinstance(self.rank, int) and self.rank > 0
+        require(counted or self.rank == "auto", "rank must be a whole number above 0, or auto.")
         require(0 < self.temperature < math.inf, "temperature must be above 0.")
 
     @property

@@ -1,44 +1,62 @@
 """A summary's first values: the teachers' predictions along real windows, factored; or noise."""
 
+import math
+from typing import Literal
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from farzi.data.dataset import Dataset
-from farzi.data.samplers import Windows, WindowSampler, all_training_events, sample_baseline
+from farzi.data.samplers import WindowSampler, all_training_events, sample_baseline
+from farzi.sizes import Size
 from farzi.synthesis.ensemble import Ensemble
 from farzi.synthesis.lesson import mean_distribution
 from farzi.synthesis.settings import Distillation
 from farzi.synthesis.summary import Summary, fold
 
 _OWN_TOKEN_LOGIT = 1.5  # Added for the real token at each position of a tied start.
+_AUTO_ERROR = 0.02  # the mean squared error of a logit that `rank: auto` allows
 
 
-def choose_windows(dataset: Dataset, settings: Distillation) -> Windows:
-    """From the `random` baseline's sequences: a log's latest events, or a sentence's first."""
-    size = settings.shape
+def choose_events(dataset: Dataset, settings: Distillation) -> Tensor:
+    """Real tokens, as (sequences, length).
+
+    Each row that a student reads comes from a random sequence of its own, which varies the inputs
+    far more than a few long sequences would: a log's latest events, or a sentence's first. Where
+    too few sequences fill a row, shorter ones are joined.
+    """
+    size, length = settings.shape, settings.recipe.row_length(settings.shape)
+    rows = Size(size.sequences * math.ceil(size.length / length), length)
     latest = dataset.corpus.kind == "events"
-    windows = sample_baseline(dataset, "random", size, settings.seed, latest=latest)
-    missing = max(0, size.sequences - len(windows.counts))
-    sampler = WindowSampler(all_training_events(dataset), size.length)
-    extra = sampler.draw(missing, np.random.default_rng(settings.seed))
-    return Windows(
-        *(np.concatenate(pair)[: size.sequences] for pair in zip(windows, extra, strict=True))
-    )
+    windows = sample_baseline(dataset, "random", rows, settings.seed, latest=latest)
+    sampler = WindowSampler(all_training_events(dataset), length)
+    random, pieces, missing = np.random.default_rng(settings.seed), [], rows.events
+    while missing > 0:  # A summary may be larger than what one window of each sequence gives.
+        used = np.arange(length) < windows.counts[:, None]
+        pieces.append(windows.tokens(dataset, length)[used])
+        missing -= len(pieces[-1])
+        windows = sampler.draw(max(1, math.ceil(missing / length)), random)
+    tokens = np.concatenate(pieces)[: rows.events].reshape(size.sequences, -1)[:, : size.length]
+    return torch.from_numpy(tokens.copy())
 
 
-def factor(hidden: Tensor, embedding: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+def factor(hidden: Tensor, embedding: Tensor, rank: int | Literal["auto"]) -> tuple[Tensor, Tensor]:
     """The best `latent @ decoder` of this rank for the logits `hidden @ embedding.T`.
 
     This is an SVD in which each token's squared error counts by its mean probability, so that the
-    rank is spent on likely tokens. The logits themselves are never formed.
+    rank is spent on likely tokens. The logits themselves are never formed. `auto` takes the
+    lowest rank at which the singular values left out give a small enough error.
     """
     share = mean_distribution(hidden, embedding.T).double()
     hidden, embedding = hidden.double(), embedding.double()
     embedding = embedding - share @ embedding  # A shift of all logits changes no distribution.
     triangle = torch.linalg.qr(embedding * share.sqrt()[:, None], mode="r").R
-    basis = torch.linalg.svd(hidden @ triangle.T, full_matrices=False).U[:, :rank]
-    latent = basis * len(hidden) ** 0.5
+    basis, spectrum, _ = torch.linalg.svd(hidden @ triangle.T, full_matrices=False)
+    if rank == "auto":
+        errors = spectrum.square().flip(0).cumsum(0) / len(hidden)
+        rank = max(1, int((errors > _AUTO_ERROR).sum()))
+    latent = basis[:, :rank] * len(hidden) ** 0.5
     decoder = latent.T @ hidden / len(hidden) @ embedding.T
     # Give both factors one scale, so that one learning rate suits both.
     scale = decoder.std(dim=1).sqrt().clamp_min(1e-3)
@@ -47,33 +65,25 @@ def factor(hidden: Tensor, embedding: Tensor, rank: int) -> tuple[Tensor, Tensor
 
 def start_summary(dataset: Dataset, ensemble: Ensemble, settings: Distillation) -> Summary:
     size, device = settings.shape, ensemble.embedding.device
-    windows = choose_windows(dataset, settings)
-    tokens = torch.from_numpy(windows.tokens(dataset, size.length)).to(device)
-    lengths = torch.from_numpy(windows.counts.astype(np.int64)).to(device)
+    tokens = choose_events(dataset, settings).to(device)
+    # The teachers see no more of a sequence than its students will.
+    inputs = fold(tokens, settings.recipe.row_length(size))
+    hidden = ensemble.hidden(inputs)
+    if settings.form == "tied":
+        hidden = _tied_states(hidden, ensemble.embedding[inputs])
+    hidden = hidden.view(size.sequences, -1, hidden.shape[-1])[:, : size.length]
+    rows, decoder = factor(hidden.flatten(0, 1), ensemble.embedding, settings.rank)
+    latent = rows.view(*size, -1) * settings.temperature
     if settings.start == "random":
+        rank = len(decoder) if settings.rank == "auto" else settings.rank
         generator = torch.Generator().manual_seed(settings.seed)
-        latent = torch.randn(*size, settings.rank, generator=generator).to(device)
-        decoder = torch.randn(settings.rank, dataset.vocabulary_size, generator=generator).to(
-            device
-        )
-        decoder /= settings.rank**0.5
-        if settings.form == "tied":
-            lengths = torch.full_like(lengths, size.length)
-    else:
-        # The teachers see no more of a sequence than its students will.
-        inputs = fold(tokens, settings.recipe.row_length(size))
-        hidden = ensemble.hidden(inputs)
-        if settings.form == "tied":
-            hidden = _tied_states(hidden, ensemble.embedding[inputs])
-        hidden = hidden.view(size.sequences, -1, hidden.shape[-1])[:, : size.length]
-        used = torch.arange(size.length, device=device) < lengths[:, None]
-        rows, decoder = factor(hidden[used], ensemble.embedding, settings.rank)
-        latent = rows.new_zeros(*size, len(decoder))
-        latent[used] = rows * settings.temperature
+        latent = torch.randn(*size, rank, generator=generator).to(device)
+        decoder = torch.randn(rank, dataset.vocabulary_size, generator=generator).to(device)
+        decoder /= rank**0.5
     return Summary(
         latent,
         decoder,
-        lengths,
+        torch.full((size.sequences,), size.length, device=device),
         tokens if settings.form == "labelled" else None,
         settings.temperature,
         dataset.corpus.vocabulary,

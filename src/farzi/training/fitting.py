@@ -1,7 +1,7 @@
 """Training a fresh model to the end of its recipe, with checks on the validation data."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from time import perf_counter
 
@@ -58,6 +58,10 @@ class Trajectory:
         embedding = self.checkpoints[0]["embedding"]
         model = build_model(self.architecture, len(embedding), self.context, self.seed)
         return model.to(embedding.device)
+
+    def to(self, device: torch.device | str) -> "Trajectory":
+        moved = [{name: w.to(device) for name, w in each.items()} for each in self.checkpoints]
+        return replace(self, checkpoints=moved)
 
     def save(self, path: Path) -> None:
         write_tree(path, asdict(self))

@@ -1,0 +1,1 @@
+"""Closed-form distillation of labelled vectors, for ridge regression on fixed features."""

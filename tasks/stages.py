@@ -1,0 +1,63 @@
+"""Running one stage, in the process that DVC starts for it."""
+
+import gc
+import importlib
+import os
+import signal
+import sys
+import uuid
+from pathlib import Path
+
+from farzi.console import plain_errors
+from farzi.errors import require
+from farzi.processes import follow_parent, stop_as_by_ctrl_c
+from farzi.tasks import fingerprint
+from farzi.tasks.context import Cluster, Context
+from farzi.tasks.parameters import Parameters, load_parameters
+from farzi.tasks.tracking import Tracker
+from farzi.tasks.workspace import Workspace
+
+_WITH_JOBS = ("teachers", "distill", "evaluate")
+_PATIENCE_SECONDS = 5  # for the stage of a run that has just been killed to end
+
+
+def main(cluster: Cluster | None = None) -> None:
+    """Run the stage that the command line names, with its jobs on `cluster` if there is one."""
+    gc.set_threshold(100_000)  # Importing MLflow and PyTorch spends seconds on collections.
+    stop_as_by_ctrl_c(signal.SIGTERM)
+    follow_parent(os.getppid())
+    stage, item, *_ = [*sys.argv[1:], "", ""]
+    with plain_errors():
+        known = ("fingerprint", *fingerprint.STAGES, "ridge")
+        require(stage in known, f"Choose a stage: {', '.join(known)}.")
+        workspace = Workspace(Path.cwd())
+        parameters = load_parameters(workspace.parameters)
+        if parameters.runtime.ray and stage in _WITH_JOBS and cluster is None:
+            # Only flows import Prefect, so this process becomes one, which comes back here.
+            os.execv(sys.executable, [sys.executable, "-m", "farzi.flows.cluster", stage])
+        with workspace.held("stage", _PATIENCE_SECONDS):
+            if stage == "fingerprint":
+                fingerprint.run(workspace, parameters)
+            else:
+                _run(
+                    Context(
+                        stage, workspace, parameters, _tracker(workspace, parameters), item, cluster
+                    )
+                )
+    gc.freeze()
+
+
+def _tracker(workspace: Workspace, parameters: Parameters) -> Tracker:
+    marker = workspace.state / "pipeline-run"
+    pipeline_run = marker.read_text() if marker.exists() else uuid.uuid4().hex
+    source = parameters.ingest.source
+    name = workspace.root.name if workspace != workspace.home else Path(str(source)).name
+    title = os.environ.get("FARZI_RUN_NAME") or f"{name} {pipeline_run[:6]}"
+    return Tracker(workspace, pipeline_run, title)
+
+
+def _run(context: Context) -> None:
+    sys.path.append(str(context.workspace.home.root))  # for the user's own models
+    context.clear_earlier_snapshots()
+    with context.tracker.stage(context.stage, context.parameters.model_dump(mode="json")):
+        importlib.import_module(f"farzi.tasks.{context.stage}").run(context)
