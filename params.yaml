@@ -70,7 +70,7 @@ distill:
     checks: 4  # validation checks; the best summary is kept
 
 evaluate:
-  students:  # each may set width, layers, heads, dropout and lr_scale, and limit sizes and methods
+  students:  # each may set width, layers, heads, dropout and lr_scale, and limit sizes, methods and ranks
     - {name: sasrec}  # the first is the one that the report leads with
     - {name: gru4rec, sizes: [50x50]}
     - {name: fmlp, sizes: [50x50]}

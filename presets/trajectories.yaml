@@ -1,11 +1,12 @@
 # The paper's figure 6b: the number of teachers.
 teachers: {count: 8}
+subsample: {baselines: []}
 distill:
   summaries:
-    - {method: farzi-labelled, sizes: [10x150], teacher_count: 1}
-    - {method: farzi-labelled, sizes: [10x150], teacher_count: 2}
-    - {method: farzi-labelled, sizes: [10x150], teacher_count: 4}
-    - {method: farzi-labelled, sizes: [10x150]}
+    - {method: farzi-labelled, sizes: [10x50], teacher_count: 1}
+    - {method: farzi-labelled, sizes: [10x50], teacher_count: 2}
+    - {method: farzi-labelled, sizes: [10x50], teacher_count: 4}
+    - {method: farzi-labelled, sizes: [10x50]}
 evaluate:
   students: [{name: sasrec}]
   seeds: [0, 1, 2]

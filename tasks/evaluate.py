@@ -46,7 +46,7 @@ def run(context: Context) -> None:
         for subject in _subjects(context, dataset, settings.full_recipe or teachers[0].recipe)
         for student in settings.students
         for seed in dict.fromkeys(settings.seeds)
-        if student.trains_on(subject.columns["method"], subject.columns["size"])
+        if student.trains_on(*(subject.columns.get(key, 0) for key in ("method", "size", "rank")))
     ]
     jobs = [_job(context, masked, *trial) for trial in trials]
     outcomes = context.run(f"Training {len(jobs)} students", jobs)

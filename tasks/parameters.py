@@ -36,6 +36,7 @@ SizeText = Annotated[str, AfterValidator(lambda text: str(Size.parse(text)))]
 Share = Annotated[float, Field(gt=0, le=1)]
 Precision = Literal["float32", "float16"]
 
+_LIMITS = ("sizes", "methods", "ranks")  # on what a student trains on
 _DISTILLATION = TypeAdapter(Distillation)
 
 
@@ -110,6 +111,7 @@ class Student(Section):
     lr_scale: PositiveFloat = 1.0
     sizes: list[SizeText] | None = None
     methods: list[Method | Literal["full", "random", "head"]] | None = None
+    ranks: list[PositiveInt] | None = None
 
     @property
     def architecture(self) -> Architecture:
@@ -118,12 +120,12 @@ class Student(Section):
     @property
     def label(self) -> str:
         """The name, with each setting that is not the default."""
-        changed = self.model_dump(exclude_defaults=True, exclude={"name", "sizes", "methods"})
+        changed = self.model_dump(exclude_defaults=True, exclude={"name", *_LIMITS})
         return " ".join([self.name, *(f"{key}={value:g}" for key, value in changed.items())])
 
-    def trains_on(self, method: str, size: str) -> bool:
-        listed = size in (self.sizes or [size]) and (not self.methods or method in self.methods)
-        return listed or method == "full"
+    def trains_on(self, method: str, size: str, rank: int | None = None) -> bool:
+        limits = (method, self.methods), (size, self.sizes), (rank, rank and self.ranks)
+        return method == "full" or all(not listed or value in listed for value, listed in limits)
 
     @model_validator(mode="after")
     def _is_a_model(self) -> Self:

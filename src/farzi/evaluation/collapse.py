@@ -71,7 +71,7 @@ def measure_collapse(features: Any, classes: Any, weight: Any = None) -> Collaps
 def _alignment(weight: Tensor, means: Tensor) -> float:
     require(
         weight.dim() == 2 and weight.shape[1] == means.shape[1],
-        f"weight is {tuple(weight.shape)}: it needs a column for each of {means.shape[1]} features.",
+        f"weight is {tuple(weight.shape)}: it needs {means.shape[1]} columns, one a feature.",
     )
     weight = weight.detach().cpu().double()
     norms = weight.norm(dim=1)

@@ -1,8 +1,9 @@
 """Ridge regression, and the small sets that reproduce a given fit. Samples are rows.
 
 The fit `W` (features, classes) minimises `|FW - Y|² + alpha·|W|²`, with no intercept. It is
-`W = R(F)·Y`, where `R(F)` has `F`'s singular vectors, and `t / (t² + alpha)` for each singular value
-`t`. So a set reproduces `W` if its `R` is any `D` with `D·Y = W`, and `D`'s SVD gives that set.
+`W = R(F)·Y`, where `R(F)` has `F`'s singular vectors, and `t / (t² + alpha)` for each singular
+value `t`. So a set reproduces `W` if its `R` is any `D` with `D·Y = W`, and `D`'s SVD gives
+that set.
 
 After Chen, Huang and Weng, "Provable and Efficient Dataset Distillation for Kernel Ridge
 Regression" (NeurIPS 2024).

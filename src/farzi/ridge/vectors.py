@@ -62,7 +62,7 @@ def _checked(
 ) -> tuple[Floats, NDArray[Any]]:
     require(
         x.dtype.kind in "biuf" and x.ndim >= 2 and x.size,
-        f"{where} x_{part} must hold numbers, with a sample in each row; it is {x.dtype} {x.shape}.",
+        f"{where} x_{part} must hold numbers, a sample in each row; it is {x.dtype} {x.shape}.",
     )
     require(np.isfinite(x).all(), f"{where} x_{part} holds NaN or infinite values.")
     if y.ndim == 2 and y.shape[1] == 1:
