@@ -61,7 +61,7 @@ stages:
     cmd: python -m farzi.tasks report
     deps: [data/fingerprints/report, data/summaries, data/evaluation, data/scaling.json]
     params: [report]
-    outs: [reports/report.html, reports/results.csv, reports/gains.csv, reports/plots]
+    outs: [reports/report.html, reports/results.csv, reports/gains.csv, reports/layers.csv, reports/plots]
     metrics: [reports/metrics.json]
 
   ridge:

@@ -34,6 +34,7 @@ teachers:
     batch_events: 1600
     context: 50  # the most events that a teacher reads
     candidates: 0  # score only this many sampled tokens a step; 0 scores all
+    dropout_scale: 1.0  # the share of each model's own dropout to use
   checks: 8  # validation checks, with a checkpoint at each
   seed: 0
 
@@ -57,6 +58,7 @@ distill:
     batch_events: 800
     context: 25  # a longer sequence is cut into equal rows of at most this length, each its own window
     candidates: 0
+    dropout_scale: 0.5
   refinement:
     steps: 80  # outer steps
     lr: 0.01

@@ -15,8 +15,8 @@ from benchmarks.machine import RESULTS
 from benchmarks.pages import fill, markdown_table
 from farzi.evaluation.columns import GROUP
 from farzi.evaluation.metrics import METRIC_NAMES
-from farzi.report.page import in_bytes, measured
 from farzi.report.results import Results, write_csv
+from farzi.report.templates import in_bytes, measured
 
 _METRICS = ["hr_at_10", "hr_at_100", "ndcg_at_10", "ndcg_at_100"]
 

@@ -1,20 +1,20 @@
 """The pipeline as a Prefect flow: one task for each stage of `dvc.yaml`."""
 
-import os
 from pathlib import Path
 from typing import Any
 
-from prefect import flow, get_run_logger, task
-from prefect.artifacts import create_markdown_artifact, create_table_artifact
-from prefect.cache_policies import NO_CACHE
+from prefect import flow, get_run_logger
+from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 
 from farzi.files import read_json
-from farzi.tasks.runner import WORKSPACE_VARIABLE, occupied, reproduce_stage, stage_graph
+from farzi.flows.common import home_workspace, publish, retried_task
+from farzi.tasks.parameters import load_parameters
+from farzi.tasks.runner import occupied, reproduce_stage, stage_graph
 from farzi.tasks.workspace import Workspace
 
 
-@task(task_run_name="{stage}", cache_policy=NO_CACHE)  # DVC alone decides what to skip.
+@retried_task("{stage}")  # type: ignore[untyped-decorator]
 def run_stage(workspace: Workspace, stage: str) -> str:
     reproduce_stage(workspace, stage, flow_run.name or "", get_run_logger().info)
     return stage
@@ -34,15 +34,24 @@ def pipeline(
         overrides: Changes to `params.yaml`, such as {"distill.rank": 8}.
         name: The run's folder under `runs/`. By default it is made from the preset and overrides.
     """
-    home = Workspace(Path(os.environ.get(WORKSPACE_VARIABLE, ".")).resolve())
-    with occupied(home.derive(preset, overrides or {}, name)) as workspace:
+    with occupied(home_workspace().derive(preset, overrides or {}, name)) as workspace:
         done: dict[str, str] = {}
-        for stage, needs in stage_graph(workspace).items():
+        targets = load_parameters(workspace.parameters).runtime.stages
+        for stage, needs in stage_graph(workspace, targets).items():
             done[stage] = run_stage(workspace, stage, wait_for=[done[need] for need in needs])
-        metrics = read_json(workspace.reports / "metrics.json")
-    report = workspace.reports / "report.html"
-    rows = [{"result": key, "test value": value} for key, value in metrics["test"].items()]
-    create_table_artifact(rows, key="results", description="The headline metric of each result")
-    lines = [f"- {key}: {value}" for key, value in metrics["answer"].items()]
-    create_markdown_artifact("\n".join([*lines, f"\nReport: `{report}`"]), key="answer")
-    return str(report)
+        folders = [workspace.reports] if "report" in done else []
+        folders += [workspace.reports / s.replace("@", "/") for s in done if s.startswith("ridge@")]
+        for folder in folders:
+            _publish_report(folder)
+    return str(folders[0] / "report.html") if folders else ""
+
+
+def _publish_report(folder: Path) -> None:
+    metrics = read_json(folder / "metrics.json")
+    rows = [{"result": key, "test value": round(v, 3)} for key, v in metrics["test"].items()]
+    publish("results", "The headline metric of each result", rows, folder / "plots" / "quality.png")
+    lines = [f"- `{key}`: {value:g}" for key, value in metrics["answer"].items()]
+    text = "\n".join([*lines, f"\nReport: `{folder / 'report.html'}`"])
+    create_markdown_artifact(
+        text, key="answer", description="The summary that the report leads with"
+    )

@@ -3,13 +3,15 @@ ingest:
   source: magazine
   filters: {min_length: 3}
 teachers:
-  recipe: {steps: 200, batch_events: 400, context: 10}
+  models: [{name: sasrec, dropout: 0.5}]
+  recipe: {steps: 400, weight_decay: 1.0, batch_events: 400, context: 10}
 distill:
   summaries:
     - {method: farzi-labelled, sizes: [10x10]}
-    - {method: farzi, sizes: [10x10]}
     - {method: farzi-labelled, sizes: [10x10], rank: 8}
-  refinement: {real_events: 800}
+    - {method: farzi, sizes: [10x10], rank: 8}
+  recipe: {context: 5, dropout_scale: 0.0}
+  refinement: {steps: 240, lr: 0.02, real_events: 800}
 evaluate:
-  students: [{name: sasrec}]
+  students: [{name: sasrec, dropout: 0.5}]
   seeds: [0, 1, 2]

@@ -4,7 +4,7 @@ teachers:
 distill:
   summaries:
     - {method: farzi-labelled, sizes: [10x150, 50x50], seeds: [0, 1, 2]}
-    - {method: farzi-labelled, sizes: [10x150, 50x50], seeds: [0, 1, 2], rank: 8, refinement: {lr: 0.02}}
+    - {method: farzi-labelled, sizes: [10x150, 50x50], seeds: [0, 1, 2], rank: 8}
     - {method: farzi, sizes: [10x150, 50x50], seeds: [0, 1, 2], rank: 8, refinement: {lr: 0.02}}
   refinement: {checks: 1}
 evaluate:

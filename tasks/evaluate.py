@@ -101,6 +101,7 @@ def _subjects(context: Context, dataset: Dataset, full_recipe: Recipe) -> Iterat
             recipes[size],
             steps=min(max(100, steps), full_recipe.steps),
             lr=settings.baseline_lr,
+            dropout_scale=full_recipe.dropout_scale,
             context=min(Size.parse(size).length, full_recipe.context),
         )
         yield Subject(f"{method}-{size}", windows, recipe, columns)

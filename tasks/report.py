@@ -21,6 +21,7 @@ def run(context: Context) -> None:
 
     write_csv(results.rows, folder / "results.csv")
     write_csv(results.gains, folder / "gains.csv")
+    write_csv(results.layers(), folder / "layers.csv")
     write_csv(curves, folder / "plots" / "curves.csv")
     charts = draw_charts(results, index, scaling, answer.name, folder / "plots")
     titles = read_titles(context.workspace.user_path(settings.titles)) if settings.titles else {}

@@ -14,8 +14,12 @@ if TYPE_CHECKING:
     from farzi.delivery.loader import SummaryDataset, summary_loss
     from farzi.delivery.rows import export
     from farzi.engine.unrolling import OptimizerState, unroll
+    from farzi.evaluation.collapse import Collapse, measure_collapse
     from farzi.models.architecture import Architecture
     from farzi.models.base import SequenceModel
+    from farzi.ridge.estimator import RidgeDistiller
+    from farzi.ridge.settings import FeatureSettings
+    from farzi.ridge.storage import RidgeSet
     from farzi.synthesis.settings import Refinement, StudentRecipe
     from farzi.synthesis.storage import load_summary, save_summary
     from farzi.synthesis.summary import Summary
@@ -24,12 +28,16 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "Architecture",
+    "Collapse",
     "FarziError",
+    "FeatureSettings",
     "Filters",
     "OptimizerState",
     "Reading",
     "Recipe",
     "Refinement",
+    "RidgeDistiller",
+    "RidgeSet",
     "SequenceModel",
     "Split",
     "StudentRecipe",
@@ -39,6 +47,7 @@ __all__ = [
     "evaluate",
     "export",
     "load_summary",
+    "measure_collapse",
     "save_summary",
     "summary_loss",
     "unroll",
@@ -47,11 +56,15 @@ __all__ = [
 # Imported on first use, so that `farzi.unroll` needs only PyTorch and light commands start at once.
 _HOMES = {
     "Architecture": "models.architecture",
+    "Collapse": "evaluation.collapse",
+    "FeatureSettings": "ridge.settings",
     "Filters": "data.filters",
     "OptimizerState": "engine.unrolling",
     "Reading": "data.readers.settings",
     "Recipe": "training.recipe",
     "Refinement": "synthesis.settings",
+    "RidgeDistiller": "ridge.estimator",
+    "RidgeSet": "ridge.storage",
     "SequenceModel": "models.base",
     "Split": "data.splits",
     "StudentRecipe": "synthesis.settings",
@@ -61,6 +74,7 @@ _HOMES = {
     "evaluate": "api",
     "export": "delivery.rows",
     "load_summary": "synthesis.storage",
+    "measure_collapse": "evaluation.collapse",
     "save_summary": "synthesis.storage",
     "summary_loss": "delivery.loader",
     "unroll": "engine.unrolling",

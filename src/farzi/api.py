@@ -1,25 +1,28 @@
 """One file in, one summary out: Farzi with no workspace and no server."""
 
+import hashlib
 import logging
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
-
-import torch
 
 from farzi.capacity import check_memory
 from farzi.data.dataset import Dataset
 from farzi.data.filters import Filters
 from farzi.data.ingestion import ingest
+from farzi.data.readers.reader import as_paths
 from farzi.data.readers.settings import Reading
 from farzi.data.samplers import cut_training_data
 from farzi.data.splits import Split
+from farzi.data.store import load_dataset
 from farzi.devices import choose_device
 from farzi.errors import FarziError, require
 from farzi.evaluation.metrics import headline_metric
-from farzi.evaluation.students import Material, Outcome, evaluate_student
+from farzi.evaluation.students import evaluate_student
+from farzi.files import settings_digest
 from farzi.models.architecture import Architecture
 from farzi.models.registry import model_class
 from farzi.parallel import Job, run_jobs
@@ -29,7 +32,9 @@ from farzi.synthesis.settings import Distillation, Method, check_context
 from farzi.synthesis.storage import load_summary
 from farzi.synthesis.summary import Summary
 from farzi.training.recipe import Recipe
+from farzi.training.snapshots import Snapshot
 from farzi.training.teachers import CHECKS, train_teacher
+from farzi.version import VERSION
 
 _log = logging.getLogger("farzi")
 
@@ -50,6 +55,7 @@ def distill(
     workers: int | None = None,
     progress: Progress = silent,
     notify: Callable[[str], None] = _log.warning,
+    snapshots: str | PathLike[str] | None = None,
     **settings: Any,
 ) -> Summary:
     """Split the data, train teachers on its training part, and distil that into a summary.
@@ -69,6 +75,7 @@ def distill(
         workers: teachers trained at once; by default one a core.
         progress: called with the share of the work that is done.
         notify: called with each guess, count and warning that a user should see.
+        snapshots: a folder for work in progress. The same call goes on from what it finds there.
         **settings: `rank`, `temperature`, `precision`, `start`, `recipe` and `refinement`.
     """
     chosen = Distillation(method, size, seed, **settings)
@@ -86,11 +93,13 @@ def distill(
     if place.type == "cpu":
         check_memory(dataset.vocabulary_size, [architecture] * teacher_count, CHECKS, [chosen])
     train = partial(train_teacher, dataset, architecture, recipe, seed=seed, device=place)
-    jobs = [Job(partial(train, number=number)) for number in range(teacher_count)]
+    saved = _snapshot(snapshots, dataset, asdict(architecture), asdict(recipe), seed, place.type)
+    jobs = [Job(partial(train, number=n, snapshot=saved.part(n))) for n in range(teacher_count)]
     half = 0.5 if chosen.refined else 1.0
-    teachers = run_jobs(jobs, _workers(workers, place), portion(progress, 0, half))
+    teachers = run_jobs(jobs, workers, portion(progress, 0, half), on_gpu=place.type == "cuda")
+    saved = saved.part(settings_digest([teacher_count, asdict(chosen)]))
     summary, history = distill_summary(
-        dataset, teachers, chosen, progress=portion(progress, half, 1)
+        dataset, teachers, chosen, progress=portion(progress, half, 1), snapshot=saved
     )
     if history.warning:
         notify(history.warning)
@@ -109,10 +118,12 @@ def evaluate(
     workers: int | None = None,
     progress: Progress = silent,
     notify: Callable[[str], None] = _log.warning,
+    snapshots: str | PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Train a fresh student on the summary and one on the full data, and score both on test data.
 
-    `data` is what the summary was distilled from, and is filtered and split again in the same way.
+    `data` is what the summary was distilled from, and is filtered and split again in the same way;
+    or it is a workspace's `data/ingested`. The other options are as in `distill`.
     The result has `metrics` and `full_data`, both stopped where validation was best, and
     `recipe_metrics`, from the end of the summary's stored recipe.
     """
@@ -123,10 +134,24 @@ def evaluate(
     architecture, masked = _architecture(student, dataset), dataset.masks_seen(mask_seen)
     stored = summary.provenance.get("teacher_recipe")
     full_recipe = Recipe(**stored) if stored else Recipe.for_data(dataset.train_events)
-    train = partial(_student, dataset, architecture, seed=seed, masked=masked, device=place)
-    trials = [(summary, summary.recipe), (None, full_recipe)]
-    jobs = [Job(partial(train, *trial), trial[1].steps * trial[1].batch_events) for trial in trials]
-    own, full = run_jobs(jobs, _workers(workers, place), progress)
+    train = partial(
+        evaluate_student, architecture=architecture, seed=seed, masked=masked, device=place
+    )
+    factors = b"".join(
+        x.detach().cpu().float().numpy().tobytes() for x in (summary.latent, summary.decoder)
+    )
+    inputs = hashlib.sha256(factors).hexdigest(), asdict(summary.recipe), asdict(full_recipe)
+    saved = _snapshot(snapshots, dataset, inputs, asdict(architecture), seed, masked, place.type)
+    jobs = [
+        Job(
+            partial(train, dataset, material, recipe, snapshot=saved.part(number)),
+            recipe.steps * recipe.batch_events,
+        )
+        for number, (material, recipe) in enumerate(
+            [(summary, summary.recipe), (None, full_recipe)]
+        )
+    ]
+    own, full = run_jobs(jobs, workers, progress, on_gpu=place.type == "cuda")
     return {
         "metrics": own.scores["validation", "test"].metrics(),
         "recipe_metrics": own.scores["recipe", "test"].metrics(),
@@ -142,20 +167,10 @@ def evaluate(
     }
 
 
-def _student(
-    dataset: Dataset,
-    architecture: Architecture,
-    material: Material,
-    recipe: Recipe,
-    progress: Progress,
-    **options: Any,
-) -> Outcome:
-    return evaluate_student(dataset, material, recipe, architecture, progress=progress, **options)
-
-
-def _workers(workers: int | None, device: torch.device) -> int | None:
-    require(workers is None or workers >= 1, "workers must be 1 or more.")
-    return workers or (None if device.type == "cpu" else 1)
+def _snapshot(folder: str | PathLike[str] | None, dataset: Dataset, *settings: object) -> Snapshot:
+    """Other data, settings or versions give another file."""
+    name = settings_digest([VERSION, dataset.digest, *settings])
+    return Snapshot(Path(folder) / f"{name}.safetensors" if folder else None)
 
 
 def _architecture(model: str | Architecture | None, dataset: Dataset) -> Architecture:
@@ -178,7 +193,12 @@ def _dataset_of(
         filters = Filters(**known.get("filters") or {})
     except (TypeError, AttributeError) as error:
         raise FarziError(f"The summary's provenance cannot be read: {error}.") from error
-    dataset = cut_training_data(ingest(data, reading, filters, split, notify=notify), *cut)
+    paths = as_paths(data)
+    if paths and len(paths) == 1 and (paths[0] / "dataset.json").is_file():
+        dataset = load_dataset(paths[0])
+    else:
+        dataset = ingest(data, reading, filters, split, notify=notify)
+    dataset = cut_training_data(dataset, *cut)
     ours, theirs = summary.vocabulary, dataset.corpus.vocabulary
     differing = sorted(map(str, set(ours) ^ set(theirs)))
     require(

@@ -29,6 +29,11 @@ def atomic(path: Path) -> Iterator[Path]:
         raise FarziError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+def can_write(path: Path) -> bool:
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    return folder.is_dir() and os.access(folder, os.W_OK)
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "farzi"
 

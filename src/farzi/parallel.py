@@ -12,7 +12,7 @@ import joblib
 import numpy as np
 from numpy.typing import NDArray
 
-from farzi.errors import FarziError, PassingFault
+from farzi.errors import FarziError, PassingFault, require
 from farzi.processes import follow_parent
 from farzi.progress import Progress, portion
 
@@ -43,6 +43,7 @@ def run_jobs(
     Each worker is a process with `threads`, or an equal share of the cores: busy threads that
     compete for cores run several times slower. By default jobs on a GPU take turns.
     """
+    require(workers is None or workers >= 1, "workers must be 1 or more.")
     cores = joblib.cpu_count(only_physical_cores=True)
     usual = 1 if on_gpu else min(cores // (threads or 1), _MOST_WORKERS)
     workers = min(workers or usual, len(jobs))

@@ -12,9 +12,10 @@ from farzi.progress import silent
 from farzi.synthesis import objectives
 from farzi.synthesis.distiller import distill_summary
 from farzi.synthesis.ensemble import Ensemble
+from farzi.synthesis.factors import factor
 from farzi.synthesis.outer import refine
 from farzi.synthesis.settings import Distillation
-from farzi.synthesis.starts import factor, start_summary
+from farzi.synthesis.starts import start_summary
 from farzi.training.snapshots import Snapshot
 from farzi.training.teachers import train_teacher
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from farzi.cli import standalone, workspaces
+from farzi.cli import standalone, vectors, workspaces
 from farzi.cli.options import register
 from farzi.version import VERSION
 
@@ -32,6 +32,7 @@ for command in (
     standalone.evaluate,
     standalone.export,
     standalone.scaling,
+    vectors.ridge,
 ):
     register(app, command, "On a file")
 for command in (workspaces.init, workspaces.run, workspaces.serve, workspaces.ui):

@@ -3,12 +3,17 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
 from farzi.console import plain_errors
 from farzi.data.readers.settings import Format, Reading
+from farzi.errors import FarziError, require
+from farzi.files import can_write
+
+T = TypeVar("T")
 
 Json = Annotated[
     bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")
@@ -57,6 +62,23 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {each.name: each.annotation for each in own + added}
     return wrapper
+
+
+def check_output(path: Path, inputs: list[str]) -> None:
+    """Refuse now what would fail, or destroy an input, after the work."""
+    require(not path.is_dir(), f"--out {path} is a folder: give a file name.")
+    require(
+        path.resolve() not in [Path(name).resolve() for name in inputs],
+        f"--out {path} is an input.",
+    )
+    require(can_write(path), f"--out: cannot write in {path.parent}.")
+
+
+def number_or_auto(text: str, kind: Callable[[str], T], option: str) -> T | Literal["auto"]:
+    try:
+        return "auto" if text == "auto" else kind(text)
+    except ValueError:
+        raise FarziError(f"{option} {text}: give a number, or auto.") from None
 
 
 def register(app: typer.Typer, command: Callable[..., None], panel: str) -> None:

@@ -1,7 +1,7 @@
 """The commands that need no workspace. Each imports what it needs, so that others start fast."""
 
 import json
-import os
+import shutil
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,11 +9,11 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from farzi.cli.options import Device, Json, Seed, Workers, reads_data
+from farzi.cli.options import Device, Json, Seed, Workers, check_output, number_or_auto, reads_data
 from farzi.console import say, show_progress
 from farzi.data.readers.settings import Reading
 from farzi.errors import require
-from farzi.files import to_json
+from farzi.files import cache_folder, can_write, settings_digest, to_json
 from farzi.synthesis.settings import Distillation, Method, Refinement, StudentRecipe
 
 Files = Annotated[
@@ -24,17 +24,6 @@ Files = Annotated[
 def _data(names: list[str]) -> str | list[str]:
     """A single word that is no file may name a source."""
     return names[0] if len(names) == 1 and not Path(names[0]).exists() else names
-
-
-def _check_output(path: Path, inputs: list[str]) -> None:
-    """Refuse now what would fail, or destroy an input, after the work."""
-    require(not path.is_dir(), f"--out {path} is a folder: give a file name.")
-    require(
-        path.resolve() not in [Path(name).resolve() for name in inputs],
-        f"--out {path} is an input.",
-    )
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    require(folder.is_dir() and os.access(folder, os.W_OK), f"--out: cannot write in {folder}.")
 
 
 @reads_data
@@ -103,8 +92,8 @@ def distill(
     ] = Distillation.method,
     seed: Seed = 0,
     rank: Annotated[
-        int, typer.Option(min=1, help="A lower rank gives fewer bytes.")
-    ] = Distillation.rank,
+        str, typer.Option(help="A lower rank gives fewer bytes; auto asks the teachers.")
+    ] = str(Distillation.rank),
     precision: Literal["float32", "float16"] = Distillation.precision,
     outer_steps: Annotated[int, typer.Option(min=1, help="Of refinement.")] = Refinement.steps,
     teacher: Annotated[str | None, typer.Option(help="A model's name, or module:Class.")] = None,
@@ -126,8 +115,9 @@ def distill(
     as_json: Json = False,
 ) -> None:
     """Split the data, train teachers, and distil a summary."""
-    Distillation(method, size)
-    _check_output(out, files)
+    chosen = Distillation(method, size, rank=number_or_auto(rank, int, "--rank"))
+    check_output(out, files)
+    snapshots = out.with_name(f".{out.name}.snapshots")
     import farzi
 
     with show_progress("Distilling") as progress:
@@ -146,24 +136,29 @@ def distill(
             workers=workers,
             progress=progress,
             notify=say,
-            rank=rank,
+            snapshots=snapshots,
+            rank=chosen.rank,
             precision=precision,
             recipe=StudentRecipe(candidates=candidates),
             refinement=Refinement(steps=outer_steps),
         )
     farzi.save_summary(summary, out)
+    shutil.rmtree(snapshots, ignore_errors=True)
     written = out.stat().st_size
-    say(f"Wrote {out}: {summary.size}, {summary.events:,} events, {written:,} bytes.")
+    say(f"Wrote {out}: {summary.size} at rank {summary.rank}, {written:,} bytes.")
     say("A summary is not private: it holds, or starts from, real sequences.")
     if as_json:
         facts = {"size": str(summary.size), "form": summary.form, "events": summary.events}
-        print(to_json({"path": str(out), **facts, "bytes": written}))
+        print(to_json({"path": str(out), **facts, "rank": summary.rank, "bytes": written}))
 
 
 @reads_data
 def evaluate(
     summary: Annotated[Path, typer.Argument(help="A summary file.")],
-    data: Annotated[list[str], typer.Option(help="What it was distilled from. May be repeated.")],
+    data: Annotated[
+        list[str],
+        typer.Option(help="What it was distilled from, or data/ingested. May be repeated."),
+    ],
     reading: Reading,
     student: Annotated[str | None, typer.Option(help="A model's name, or module:Class.")] = None,
     seed: Seed = 0,
@@ -178,6 +173,9 @@ def evaluate(
     import farzi
     from farzi.evaluation.metrics import METRIC_NAMES
 
+    snapshots = (
+        cache_folder() / "snapshots" / settings_digest([str(summary.resolve()), student, seed])
+    )
     with show_progress("Training two students") as progress:
         result = farzi.evaluate(
             summary,
@@ -190,7 +188,9 @@ def evaluate(
             workers=workers,
             progress=progress,
             notify=say,
+            snapshots=snapshots if can_write(snapshots) else None,
         )
+    shutil.rmtree(snapshots, ignore_errors=True)
     if as_json:
         print(to_json(result))
         return
@@ -221,7 +221,7 @@ def export(
     """Draw ordinary training rows, each a prefix and a target, with your own ids."""
     import farzi
 
-    _check_output(out, [str(summary)])
+    check_output(out, [str(summary)])
     written = farzi.export(summary, out, rows=rows, seed=seed)
     say(f"Wrote {written:,} rows to {out}.")
     if as_json:

@@ -81,7 +81,7 @@ class _Gradient(torch.autograd.Function):
     def backward(ctx: Any, *direction: Tensor) -> tuple[Tensor, Tensor, None]:
         hidden, embedding = ctx.saved_tensors
         targets, weight, result, sink, _, backend = ctx.call
-        products = backend.second_order(
+        for_hidden, for_embedding = backend.second_order(
             hidden,
             embedding,
             targets,
@@ -90,4 +90,4 @@ class _Gradient(torch.autograd.Function):
             (direction[0], direction[1]),
             None if sink is None else sink.rows(),
         )
-        return *products, None
+        return for_hidden, for_embedding, None

@@ -1,20 +1,16 @@
 """The report's charts. Each is saved as a PNG file, and returned as SVG for the page."""
 
-import io
 from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from farzi.evaluation.metrics import METRIC_NAMES
-from farzi.files import atomic
+from farzi.report.figures import chart_style, log_sizes, new_figure, save, with_legend
 from farzi.report.results import Results
 from farzi.scaling.law import Law
 
@@ -31,17 +27,6 @@ _COLOURS = {
     "full": "#222222",
     "teachers": "#009e73",
     "popularity": "#8c8c8c",
-}
-_STYLE: dict[Any, Any] = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.color": "#ececec",
-    "font.size": 10,
-    "legend.frameon": False,
-    "legend.fontsize": 9,
-    "svg.hashsalt": "farzi",
-    "text.parse_math": False,
 }
 _REFERENCES = {
     "full": ("full data", "-"),
@@ -69,8 +54,7 @@ def draw_charts(
     answer: str,
     folder: Path,
 ) -> dict[str, str]:
-    charts = {}
-    with matplotlib.rc_context(_STYLE):
+    with chart_style():
         figures = {
             "quality": _quality(results, "events", "Training events"),
             "bytes": _quality(results, "bytes", "Bytes, decoder included"),
@@ -78,37 +62,7 @@ def draw_charts(
             "scaling": _laws(scaling["laws"]),
             "strata": _strata(results, answer),
         }
-        for name, figure in figures.items():
-            if figure is not None:
-                with atomic(folder / f"{name}.png") as temporary:
-                    figure.savefig(temporary, dpi=130)
-                text = io.StringIO()
-                figure.savefig(
-                    text,
-                    format="svg",
-                    metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
-                )
-                charts[name] = text.getvalue()[text.getvalue().index("<svg") :]
-    return charts
-
-
-def _figure(panels: int = 1) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(9, 4.2 if panels == 1 else 3.6), layout="constrained")
-    return figure, [figure.add_subplot(1, panels, place + 1) for place in range(panels)]
-
-
-def _with_legend(figure: Figure) -> Figure:
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    unique = dict(zip(labels, handles, strict=True))
-    figure.legend(unique.values(), unique.keys(), loc="outside right upper")
-    return figure
-
-
-def _log_sizes(axes: Axes, label: str) -> None:
-    axes.set(xscale="log", xlabel=label)
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.xaxis.set_minor_formatter(NullFormatter())
+        return {name: save(f, folder / f"{name}.png") for name, f in figures.items() if f}
 
 
 def _styled(table: pd.DataFrame, by: str) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
@@ -121,7 +75,7 @@ def _styled(table: pd.DataFrame, by: str) -> Iterator[tuple[pd.DataFrame, dict[s
 
 def _quality(results: Results, size: str, label: str) -> Figure:
     table, metric = results.leading(), results.metric
-    figure, (axes,) = _figure()
+    figure, (axes,) = new_figure()
     for rows, style in _styled(
         table[table["size"] != "full"].sort_values(size, kind="stable"), "series"
     ):
@@ -143,14 +97,14 @@ def _quality(results: Results, size: str, label: str) -> Figure:
             label="one teacher's bytes",
         )
     axes.set_ylabel(f"Test {METRIC_NAMES[metric]} of {results.about['student']}")
-    _log_sizes(axes, label)
-    return _with_legend(figure)
+    log_sizes(axes, label)
+    return with_legend(figure)
 
 
 def _refinement(results: Results, entries: list[dict[str, Any]]) -> Figure | None:
     if not entries:
         return None
-    figure, (quality, norms) = _figure(2)
+    figure, (quality, norms) = new_figure(2)
     table = pd.DataFrame([{**entry["columns"], **entry["history"]} for entry in entries])
     table["label"] = table.method + " " + table["size"] + " " + table.variant
     for rows, style in _styled(table, "label"):
@@ -160,13 +114,13 @@ def _refinement(results: Results, entries: list[dict[str, Any]]) -> Figure | Non
             norms.plot(steps, np.array(row.norms, dtype=float), color=style["color"], lw=0.8)
     quality.set(xlabel="Outer step", ylabel=f"Validation {METRIC_NAMES[results.metric]}")
     norms.set(xlabel="Outer step", ylabel="Meta-gradient norm", ylim=(0, None))
-    return _with_legend(figure)
+    return with_legend(figure)
 
 
 def _laws(laws: list[dict[str, Any]]) -> Figure | None:
     if not laws:
         return None
-    figure, (axes,) = _figure()
+    figure, (axes,) = new_figure()
     for rows, style in _styled(pd.DataFrame(laws), "label"):
         fitted = laws[rows.index[0]]
         law = Law(**{name: fitted[name] for name in fitted["intervals"]})
@@ -177,8 +131,8 @@ def _laws(laws: list[dict[str, Any]]) -> Figure | None:
             axes.plot(sizes, law.predict(sizes, width), color=style["color"], lw=1)
     axes.axhline(laws[0]["full_data_loss"], color=_COLOURS["full"], lw=1, label="full data")
     axes.set_ylabel("Validation cross-entropy")
-    _log_sizes(axes, "Training events")
-    return _with_legend(figure)
+    log_sizes(axes, "Training events")
+    return with_legend(figure)
 
 
 def _strata(results: Results, answer: str) -> Figure:
@@ -186,11 +140,11 @@ def _strata(results: Results, answer: str) -> Figure:
     size = table.loc[table["name"].isin([answer]), "size"].iloc[0]
     shown = table[table["name"].isin([answer, "full", f"random-{size}"])]
     strata = results.strata.merge(shown[[*results.strata.columns[:5], "series"]])
-    figure, panels = _figure(2)
+    figure, panels = new_figure(2)
     words = ("Position", "Token") if results.about["kind"] == "text" else ("User", "Item")
     for axes, axis, word in zip(panels, ("user", "item"), words, strict=True):
         for rows, style in _styled(strata[strata.axis == axis], "series"):
             axes.plot(rows.groupby("decile").value.mean(), markersize=4, **style)
         axes.set(xlabel=f"{word} decile, from fewest events to most", xticks=range(1, 11))
     panels[0].set_ylabel(f"Test {METRIC_NAMES[strata.metric.iloc[0]]}")
-    return _with_legend(figure)
+    return with_legend(figure)

@@ -2,35 +2,14 @@
 
 from typing import Any
 
-import jinja2
 import pandas as pd
 
-from farzi.console import duration
 from farzi.evaluation.columns import GROUP
 from farzi.evaluation.metrics import METRIC_NAMES
 from farzi.report.answer import Answer, model_search
 from farzi.report.results import Results
 from farzi.report.samples import Position
-from farzi.version import VERSION
-
-
-def in_bytes(count: float) -> str:
-    if pd.isna(count):
-        return ""
-    if count < 1000:
-        return f"{count:.0f} B"
-    return f"{count / 1e3:.0f} kB" if count < 1e6 else f"{count / 1e6:.1f} MB"
-
-
-def measured(row: Any, metric: str) -> str:
-    """The mean, with the standard deviation if there were several runs."""
-    digits = 3 if metric in ("auc", "cross_entropy") else 2
-    spread = row[f"{metric}_spread"]
-    return f"{row[metric]:.{digits}f}" + ("" if pd.isna(spread) else f" ± {spread:.{digits}f}")
-
-
-def _number(value: float | None, style: str) -> str:
-    return "" if pd.isna(value) else format(value, style)
+from farzi.report.templates import render
 
 
 def _by_student(table: pd.DataFrame) -> tuple[list[str], list[dict[str, Any]]]:
@@ -44,6 +23,18 @@ def _by_student(table: pd.DataFrame) -> tuple[list[str], list[dict[str, Any]]]:
     return list(dict.fromkeys(table.student_settings)), shown
 
 
+def _layers(results: Results, answer: Answer) -> list[dict[str, Any]]:
+    """The student of the leading summary, beside those of real data, and the teachers."""
+    table, size = results.leading(), answer.summary["size"]
+    wanted = table["name"].isin([answer.name, "full", f"random-{size}"]) | (
+        table.method == "teachers"
+    )
+    rows = results.layers().merge(table.loc[wanted, [*GROUP, "title"]], on=GROUP)
+    order = {layer: place for place, layer in enumerate(dict.fromkeys(rows.layer))}
+    rows = rows.sort_values("layer", key=lambda names: names.map(order), kind="stable")
+    return list(rows.assign(chosen=rows.title == answer.summary.title).to_dict("records"))
+
+
 def render_page(
     results: Results,
     answer: Answer,
@@ -51,15 +42,10 @@ def render_page(
     charts: dict[str, str],
     samples: list[list[Position]],
 ) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("farzi.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters.update(bytes=in_bytes, duration=duration, measured=measured, number=_number)
     table = results.with_recipe_scores()
     students, by_student = _by_student(table)
-    return environment.get_template("page.html").render(
+    return render(
+        "page.html",
         about=results.about,
         answer=answer,
         metric=results.metric,
@@ -76,5 +62,5 @@ def render_page(
         scaling=scaling,
         charts=charts,
         samples=samples,
-        version=VERSION,
+        layers=_layers(results, answer),
     )

@@ -19,16 +19,17 @@ class Results:
     rows: pd.DataFrame
     gains: pd.DataFrame
     strata: pd.DataFrame
+    collapse: pd.DataFrame
     about: dict[str, Any]
     _tables: dict[tuple[str, str], pd.DataFrame] = field(default_factory=dict, repr=False)
 
     @classmethod
     def load(cls, folder: Path) -> "Results":
-        tables = (
-            pd.read_parquet(folder / f"{name}.parquet") for name in ("results", "gains", "strata")
+        rows, gains, strata, collapse = (
+            pd.read_parquet(folder / f"{name}.parquet")
+            for name in ("results", "gains", "strata", "collapse")
         )
-        rows, gains, strata = tables
-        return cls(rows, gains, strata, read_json(folder / "about.json"))
+        return cls(rows, gains, strata, collapse, read_json(folder / "about.json"))
 
     @property
     def metric(self) -> str:
@@ -102,6 +103,10 @@ class Results:
         """The rows of `table` for the student that the report leads with, and those with none."""
         table = self.table(part, stopping)
         return table[table.student_settings.isin([self.about["student"], ""])]
+
+    def layers(self) -> pd.DataFrame:
+        """The collapse measures of each layer, as means over each group of seeds."""
+        return self.collapse.groupby([*GROUP, "layer"], sort=False).mean().reset_index()
 
     def headline_values(self) -> dict[str, float]:
         table = self.table()

@@ -136,6 +136,7 @@ def feature_map(
     features: Any, x: Floats, y: Any, seed: int
 ) -> tuple[FeatureSettings | None, FeatureMap]:
     """The map for these samples; if it is a built-in one, with the settings that make it again."""
+    require(0 <= seed < 2**32, "The seed must lie from 0 to 2**32 - 1.")
     rows = x.reshape(len(x), -1)
     if not isinstance(features, str | FeatureSettings):
         require(hasattr(features, "transform"), "features must be a name or a transformer.")

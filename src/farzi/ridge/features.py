@@ -36,14 +36,14 @@ class Layer:
     activation: Literal["none", "leaky-relu", "cosine"] = "none"
     constant: float = 1.0
     """LeakyReLU's slope, or the cosine's amplitude."""
-    bias: Floats | None = None
+    bias: Floats | float = 0.0
 
     @cached_property
     def inverse(self) -> Floats:
         return ridge_operator(self.matrix, 0.0)
 
     def before(self, x: Floats) -> Floats:
-        return x @ self.matrix if self.bias is None else x @ self.matrix + self.bias
+        return x @ self.matrix + self.bias
 
     def __call__(self, x: Floats) -> Floats:
         z = self.before(x)
@@ -162,7 +162,7 @@ def _convolution(
         f"{kernel} wide, and a layer's input here is {shape}. Reshape the samples, or lower depth.",
     )
     pixels = np.arange(math.prod(shape)).reshape(*shape[:2], -1)
-    patches = np.lib.stride_tricks.sliding_window_view(pixels, (kernel, kernel), (0, 1))  # type: ignore[call-overload]
+    patches = np.lib.stride_tricks.sliding_window_view(pixels, (kernel, kernel), (0, 1))
     patches = patches[::stride, ::stride]
     rows = patches.reshape(-1, patches[0, 0].size)  # each output position's inputs
     matrix = np.zeros((pixels.size, len(rows), settings.channels))

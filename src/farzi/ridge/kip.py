@@ -66,9 +66,8 @@ class _TorchNetwork:
 
     def __init__(self, network: Network) -> None:
         self._layers = [
-            (layer, *(torch.tensor(a, dtype=torch.float32) for a in (layer.matrix, bias)))
+            (layer, torch.tensor(layer.matrix).float(), torch.tensor(layer.bias).float())
             for layer in network.layers
-            for bias in [0.0 if layer.bias is None else layer.bias]
         ]
 
     def __call__(self, x: Tensor) -> Tensor:

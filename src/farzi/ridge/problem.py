@@ -1,5 +1,6 @@
 """The full-data model that a distilled set must reproduce, and the closed form that does it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -45,9 +46,11 @@ class Problem:
     def fit(
         cls, x: Floats, y: Integers, features: FeatureMap, alpha: float | Literal["auto"], seed: int
     ) -> "Problem":
-        targets, order = np.eye(y.max() + 1)[y], np.random.default_rng(seed).permutation(len(x))
+        require(alpha == "auto" or 0 <= alpha < math.inf, "alpha must be 0 or more, or auto.")
+        require((y.max() + 1) ** 2 <= MOST_VALUES, f"{y.max() + 1:,} classes are too many.")
+        order = np.random.default_rng(seed).permutation(len(x))
         held = order[: len(x) // _HELD_OUT] if alpha == "auto" else order[:0]
-        moments = _moments(x, targets, features, np.sort(order[len(held) :]))
+        moments = _moments(x, y, features, np.sort(order[len(held) :]))
         if alpha == "auto":
             require(len(held), f"alpha auto needs {_HELD_OUT} samples or more: give a number.")
             alphas = list(np.trace(moments.gram) / len(moments.gram) * np.logspace(0, -8, 9))
@@ -57,7 +60,7 @@ class Problem:
                 for rows in _chunks(held)
             )
             alpha = float(alphas[int(np.argmax(right))])
-            moments = Moments(*map(np.add, moments, _moments(x, targets, features, held)))
+            moments = Moments(*map(np.add, moments, _moments(x, y, features, held)))
         (weights,) = moments.fits([alpha])
         require(weights.any(), "The full-data model is all zeros: its features carry nothing.")
         return cls(x, y, features, moments, alpha, weights)
@@ -68,6 +71,7 @@ class Problem:
 
     def distill(self, per_class: int, mode: Mode, alpha: float, seed: int) -> Distilled:
         """The closed form. It may be wrong where the features cannot be inverted: see `refit`."""
+        require(0 <= alpha < math.inf, "distilled_alpha must be 0 or more.")
         random, obstacle = np.random.default_rng(seed), self.features.obstacle
         require(
             per_class * self.classes * max(self.x.shape[1], len(self.weights)) <= MOST_VALUES,
@@ -159,12 +163,12 @@ def _chunks(rows: Integers) -> Iterator[Integers]:
     return (rows[first : first + _CHUNK] for first in range(0, len(rows), _CHUNK))
 
 
-def _moments(x: Floats, targets: Floats, features: FeatureMap, rows: Integers) -> Moments:
-    width = features(x[:1]).shape[1]
-    gram, cross = np.zeros((width, width)), np.zeros((width, targets.shape[1]))
+def _moments(x: Floats, y: Integers, features: FeatureMap, rows: Integers) -> Moments:
+    width, classes = features(x[:1]).shape[1], np.arange(y.max() + 1)
+    gram, cross = np.zeros((width, width)), np.zeros((width, len(classes)))
     for chunk in _chunks(rows):
         mapped = features(x[chunk])
         gram += mapped.T @ mapped
-        cross += mapped.T @ targets[chunk]
+        cross += mapped.T @ (y[chunk, None] == classes)
     require(np.isfinite(gram).all(), "The features are not finite, or too large: scale the inputs.")
     return Moments(gram, cross)

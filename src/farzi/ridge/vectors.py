@@ -43,8 +43,8 @@ def read_vectors(source: Path | None) -> Vectors:
         arrays, terms = _mnist(source), MNIST_TERMS
     else:
         arrays = read_arrays(source, Vectors._fields[:4])
-    x_train, y_train = _checked(*arrays[:2], f"{source}:", "train")
-    x_test, y_test = _checked(*arrays[2:], f"{source}:", "test")
+    x_train, y_train = _checked(arrays[0], arrays[1], f"{source}:", "train")
+    x_test, y_test = _checked(arrays[2], arrays[3], f"{source}:", "test")
     require(
         x_train.shape[1:] == x_test.shape[1:],
         f"{source}: samples are {x_train.shape[1:]} in x_train but {x_test.shape[1:]} in x_test.",

@@ -13,7 +13,8 @@ from farzi.synthesis.summary import Summary
 from farzi.training.lessons import Batch, encode, encode_tokens, to_device
 from farzi.training.recipe import Recipe
 
-_DENSE_ELEMENTS = 1 << 26  # A larger summary is expanded a batch at a time.
+DENSE_ELEMENTS = 1 << 26
+"""A summary with more probabilities than this is never expanded whole."""
 
 
 @torch.no_grad()
@@ -46,7 +47,7 @@ class SummaryLesson:
         if self._candidates:
             # Half uniform, so that every token is sometimes drawn.
             self.data["frequency"] = mean_distribution(latent, decoder) + 1 / self.vocabulary_size
-        small = summary.size.events * self.vocabulary_size <= _DENSE_ELEMENTS
+        small = summary.size.events * self.vocabulary_size <= DENSE_ELEMENTS
         if not self.batched or (small and not self._candidates and not latent.requires_grad):
             self.data["distributions"] = (latent @ decoder).softmax(dim=-1)
         else:

@@ -60,6 +60,8 @@ class StudentRecipe:
     context: int = 25
     """A longer sequence is cut into equal rows of at most this length, each its own window."""
     candidates: int = 0
+    dropout_scale: float = 0.5
+    """Soft targets need less regularising than real events do."""
 
     def __post_init__(self) -> None:
         require(self.context >= 3, "context must be 3 or more.")
@@ -79,6 +81,7 @@ class StudentRecipe:
             batch_events=self.batch_events,
             context=self.row_length(size) - (form == "tied"),
             candidates=self.candidates,
+            dropout_scale=self.dropout_scale,
         )
 
 

@@ -1,7 +1,6 @@
 """A summary's first values: the teachers' predictions along real windows, factored; or noise."""
 
 import math
-from typing import Literal
 
 import numpy as np
 import torch
@@ -11,12 +10,11 @@ from farzi.data.dataset import Dataset
 from farzi.data.samplers import WindowSampler, all_training_events, sample_baseline
 from farzi.sizes import Size
 from farzi.synthesis.ensemble import Ensemble
-from farzi.synthesis.lesson import mean_distribution
+from farzi.synthesis.factors import factor
 from farzi.synthesis.settings import Distillation
 from farzi.synthesis.summary import Summary, fold
 
 _OWN_TOKEN_LOGIT = 1.5  # Added for the real token at each position of a tied start.
-_AUTO_ERROR = 0.02  # the mean squared error of a logit that `rank: auto` allows
 
 
 def choose_events(dataset: Dataset, settings: Distillation) -> Tensor:
@@ -41,28 +39,6 @@ def choose_events(dataset: Dataset, settings: Distillation) -> Tensor:
     return torch.from_numpy(tokens.copy())
 
 
-def factor(hidden: Tensor, embedding: Tensor, rank: int | Literal["auto"]) -> tuple[Tensor, Tensor]:
-    """The best `latent @ decoder` of this rank for the logits `hidden @ embedding.T`.
-
-    This is an SVD in which each token's squared error counts by its mean probability, so that the
-    rank is spent on likely tokens. The logits themselves are never formed. `auto` takes the
-    lowest rank at which the singular values left out give a small enough error.
-    """
-    share = mean_distribution(hidden, embedding.T).double()
-    hidden, embedding = hidden.double(), embedding.double()
-    embedding = embedding - share @ embedding  # A shift of all logits changes no distribution.
-    triangle = torch.linalg.qr(embedding * share.sqrt()[:, None], mode="r").R
-    basis, spectrum, _ = torch.linalg.svd(hidden @ triangle.T, full_matrices=False)
-    if rank == "auto":
-        errors = spectrum.square().flip(0).cumsum(0) / len(hidden)
-        rank = max(1, int((errors > _AUTO_ERROR).sum()))
-    latent = basis[:, :rank] * len(hidden) ** 0.5
-    decoder = latent.T @ hidden / len(hidden) @ embedding.T
-    # Give both factors one scale, so that one learning rate suits both.
-    scale = decoder.std(dim=1).sqrt().clamp_min(1e-3)
-    return (latent * scale).float(), (decoder / scale[:, None]).float()
-
-
 def start_summary(dataset: Dataset, ensemble: Ensemble, settings: Distillation) -> Summary:
     size, device = settings.shape, ensemble.embedding.device
     tokens = choose_events(dataset, settings).to(device)
@@ -73,7 +49,7 @@ def start_summary(dataset: Dataset, ensemble: Ensemble, settings: Distillation) 
         hidden = _tied_states(hidden, ensemble.embedding[inputs])
     hidden = hidden.view(size.sequences, -1, hidden.shape[-1])[:, : size.length]
     rows, decoder = factor(hidden.flatten(0, 1), ensemble.embedding, settings.rank)
-    latent = rows.view(*size, -1) * settings.temperature
+    latent = rows.reshape(*size, -1) * settings.temperature
     if settings.start == "random":
         rank = len(decoder) if settings.rank == "auto" else settings.rank
         generator = torch.Generator().manual_seed(settings.seed)

@@ -1,6 +1,6 @@
 """A model in training."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -40,6 +40,7 @@ class Learner:
         seed: int,
         device: torch.device,
     ) -> "Learner":
+        architecture = replace(architecture, dropout=architecture.dropout * recipe.dropout_scale)
         model = build_model(architecture, lesson.vocabulary_size, lesson.context, seed).to(device)
         weights = {name: tensor.detach() for name, tensor in model.named_parameters()}
         return cls(model, weights, recipe, seed)

@@ -23,12 +23,15 @@ class Recipe:
     """The most events that the model reads at once."""
     candidates: int = 0
     """Score only this many sampled tokens at each step; 0 scores them all."""
+    dropout_scale: float = 1.0
+    """The share of the model's own dropout to use."""
 
     def __post_init__(self) -> None:
         for name in ("steps", "lr", "batch_events", "context"):
             require(0 < getattr(self, name) < math.inf, f"{name} must be above 0.")
         for name in ("weight_decay", "candidates"):
             require(getattr(self, name) >= 0, f"{name} must not be negative.")
+        require(0 <= self.dropout_scale <= 1, "dropout_scale must lie from 0 to 1.")
 
     @classmethod
     def for_data(cls, events: int) -> "Recipe":

@@ -1,0 +1,91 @@
+"""Runs one stage with its jobs on Ray: `python -m farzi.flows.cluster STAGE`.
+
+DVC starts this process and judges the stage by its exit status, so `dvc.lock` is written as ever.
+Prefect and Ray read their settings on import, so neither is imported until those are set.
+"""
+
+import os
+import site
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from farzi.errors import require
+from farzi.files import cache_folder
+from farzi.progress import Progress
+from farzi.tasks.context import Context
+from farzi.tasks.servers import HOST, free_port, prefect_server, prefect_variables
+from farzi.tasks.stages import main
+
+if TYPE_CHECKING:
+    from farzi.parallel import Job
+
+_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "DO_NOT_TRACK": "true"}
+
+
+def run_on_ray(context: Context, jobs: "Sequence[Job[Any]]", progress: Progress) -> list[Any]:
+    require(
+        find_spec("prefect_ray"), "runtime.ray needs Farzi's `ray` extra: pip install '.[ray]'."
+    )
+    address = context.parameters.runtime.ray or "local"
+    with ExitStack() as stack:
+        variables = dict(_QUIET)
+        if not os.environ.get("PREFECT_API_URL"):  # Without one, each worker would start its own.
+            require(
+                _is_local(address),
+                f"The workers of {address} need a Prefect server: set PREFECT_API_URL to one that "
+                "they can reach.",
+            )
+            server = stack.enter_context(prefect_server(context.workspace, free_port()))
+            variables.update(prefect_variables(context.workspace, server.port))
+        options: dict[str, Any] = {}
+        if _is_local(address):
+            variables.update(stack.enter_context(loopback_variables()))
+            options.update(_node_ip_address=HOST)
+        if address == "local":
+            options.update(include_dashboard=False)
+        stack.enter_context(_environment(variables))
+        from farzi.flows.jobs import run_jobs
+
+        return run_jobs(context, jobs, progress, address, options)
+
+
+@contextmanager
+def loopback_variables() -> Iterator[dict[str, str]]:
+    """The environment in which Ray talks to this machine alone.
+
+    By default it asks cloud metadata addresses where it runs, unless its home folder says so, and
+    finds its own address by way of a public one.
+    """
+    with tempfile.TemporaryDirectory(prefix="farzi-ray-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        yield {
+            **_QUIET,
+            "HOME": home,
+            "XDG_CACHE_HOME": str(cache_folder().parent),
+            "PYTHONUSERBASE": site.getuserbase(),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        }
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
+
+
+def _is_local(address: str) -> bool:
+    host = address.removeprefix("ray://").partition(":")[0]
+    return host in ("local", "localhost") or host.startswith("127.")
+
+
+if __name__ == "__main__":
+    main(run_on_ray)

@@ -1,0 +1,70 @@
+"""A flow that evaluates a summary that already exists."""
+
+import json
+import uuid
+from pathlib import Path
+from typing import Annotated, Any
+
+import pandas as pd
+from prefect import flow, get_run_logger
+from prefect.runtime import flow_run
+from pydantic import Field, NonNegativeInt
+
+from farzi.errors import require
+from farzi.evaluation.metrics import METRIC_NAMES
+from farzi.files import file_digest, settings_digest
+from farzi.flows.common import home_workspace, publish, retried_task
+from farzi.report.figures import bar_chart
+from farzi.report.results import write_csv
+from farzi.tasks.runner import run_module
+from farzi.tasks.tracking import Tracker
+
+_SOURCES = {"summary": "metrics", "full data": "full_data"}
+
+
+@retried_task("{student}, seed {seed}")  # type: ignore[untyped-decorator]
+def train_students(summary: Path, data: list[str], student: str, seed: int) -> Any:
+    words = ["farzi", "evaluate", str(summary), "--json", f"--student={student}", f"--seed={seed}"]
+    words += [f"--data={name}" for name in data]
+    output = run_module(words, home_workspace().root, get_run_logger().info)
+    return json.JSONDecoder().raw_decode(output, f"\n{output}".index("\n{\n"))[0]
+
+
+@flow(name="farzi-evaluate")
+def evaluate(
+    summary: str,
+    data: Annotated[list[str], Field(min_length=1)] = ["data/ingested"],  # noqa: B006
+    students: Annotated[list[str], Field(min_length=1)] = ["sasrec"],  # noqa: B006
+    seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0],  # noqa: B006
+) -> str:
+    """Train fresh students on a summary and on its full data. Returns the path of their table.
+
+    Args:
+        summary: The summary file. A relative path starts from the workspace.
+        data: What it was distilled from: files, a named source, or a run's `data/ingested`.
+        students: Models, by name or as module:Class.
+        seeds: One student of each model is trained for each.
+    """
+    home = home_workspace()
+    path = home.user_path(summary)
+    require(path.is_file(), f"summary: {path} is not a file.")
+    settings = {"summary": summary, "data": data, "students": students, "seeds": seeds}
+    tracker, rows = Tracker(home, uuid.uuid4().hex, flow_run.name or path.name), []
+    with tracker.stage("evaluate", {"evaluate": settings}):
+        for student, seed in ((student, seed) for student in students for seed in seeds):
+            result = train_students(path, data, student, seed)
+            for source, key in _SOURCES.items():
+                row = {"student": student, "trained on": source, "seed": seed}
+                values = {name: v for name, v in result[key].items() if isinstance(v, float)}
+                rows.append({**row, **{name: round(value, 4) for name, value in values.items()}})
+                tested = {f"test_{name}": value for name, value in values.items()}
+                tracker.log_result(f"{student} on {source}, seed {seed}", row, tested)
+        name = f"evaluation-{settings_digest([file_digest(path), settings])[:8]}.csv"
+        table, metric = home.root / "runs" / name, result["headline"]
+        write_csv(frame := pd.DataFrame(rows), table)
+        means = frame.groupby(["student", "trained on"], sort=False)[metric].mean()
+        bars = {" on ".join(names): value for names, value in means.items()}
+        bar_chart(bars, f"Test {METRIC_NAMES[metric]}", table.with_suffix(".png"))
+        tracker.log(files=[table, table.with_suffix(".png")], overall=True)
+    publish("evaluation", f"Students of {path.name}, on test data", rows, table.with_suffix(".png"))
+    return str(table)

@@ -1,0 +1,65 @@
+"""The command for labelled vectors."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from farzi.cli.options import Json, Seed, check_output, number_or_auto
+from farzi.console import say
+from farzi.files import to_json
+from farzi.ridge.settings import FeatureSettings, Kind, Mode
+
+_FEATURES = "Features"
+
+
+def ridge(
+    file: Annotated[
+        Path,
+        typer.Argument(help="An .npz file with x_train, y_train, x_test and y_test; or mnist."),
+    ],
+    per_class: Annotated[int, typer.Option(min=1, help="Distilled points for each class.")] = 1,
+    out: Annotated[Path, typer.Option(help="The .npz file to write.")] = Path("distilled.npz"),
+    mode: Annotated[
+        Mode, typer.Option(help="Near real samples, from noise, or real ones.")
+    ] = "real",
+    alpha: Annotated[str, typer.Option(help="The full-data regulariser, or auto.")] = "1.0",
+    distilled_alpha: Annotated[float, typer.Option(min=0, help="The one to refit with.")] = 0.0,
+    tolerance: Annotated[float, typer.Option(min=0, help="The largest weight error.")] = 1e-6,
+    features: Annotated[Kind, typer.Option(rich_help_panel=_FEATURES)] = "linear",
+    width: Annotated[int | None, typer.Option(rich_help_panel=_FEATURES)] = None,
+    depth: Annotated[int | None, typer.Option(rich_help_panel=_FEATURES)] = None,
+    slope: Annotated[float, typer.Option(rich_help_panel=_FEATURES)] = FeatureSettings.slope,
+    bandwidth: Annotated[float | None, typer.Option(rich_help_panel=_FEATURES)] = None,
+    kernel: Annotated[int, typer.Option(rich_help_panel=_FEATURES)] = FeatureSettings.kernel,
+    stride: Annotated[int, typer.Option(rich_help_panel=_FEATURES)] = FeatureSettings.stride,
+    channels: Annotated[int, typer.Option(rich_help_panel=_FEATURES)] = FeatureSettings.channels,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Distil labelled vectors into a few points on which ridge regression gives the same model."""
+    from farzi.ridge.study import Study
+    from farzi.ridge.vectors import read_vectors
+
+    settings = FeatureSettings(features, width, depth, slope, bandwidth, kernel, stride, channels)
+    regulariser = number_or_auto(alpha, float, "--alpha")
+    check_output(out, [str(file)])
+    vectors = read_vectors(None if str(file) == "mnist" and not file.exists() else file)
+    study = Study.start(vectors, settings, regulariser, seed)
+    trial = study.closed_form(per_class, mode, distilled_alpha, tolerance)
+    assert trial.result
+    trial.result.save(out)
+    facts = {
+        "accuracy_full": study.full().values["accuracy"],
+        "accuracy_distilled": trial.values["accuracy"],
+        "weight_error": trial.values["weight_error"],
+        "points": len(trial.result.x),
+        "alpha": study.problem.alpha,
+        "distilled_alpha": distilled_alpha,
+    }
+    say(f"Wrote {len(trial.result.x):,} points to {out}. They are not private.")
+    sentence = (
+        "Test accuracy is {accuracy_distilled:.2f}% from them, and {accuracy_full:.2f}% from the "
+        "full data. The weights differ by {weight_error:.1e}."
+    )
+    print(to_json(facts) if as_json else sentence.format(**facts))
