@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from farzi.capacity import check_memory
-from farzi.console import show_progress
+from farzi.console import say, show_progress
 from farzi.data.dataset import Dataset
 from farzi.files import file_digest, settings_digest
 from farzi.progress import Progress
@@ -80,6 +80,8 @@ class Context:
         start = partial(_run_job, self.workspace, self._inputs, threads)
         jobs = [job._replace(run=partial(start, job.run)) for job in jobs]
         self.tracker.log(tags={"data_hash": self.dataset.digest})
+        if any(self._snapshots(self.stage).glob(f"{self._inputs}-*")):
+            say(f"{label}: going on from the saved state of an earlier try.")
         with show_progress(label) as progress:
             if self.cluster:
                 return self.cluster(self, jobs, progress)
@@ -90,7 +92,7 @@ class Context:
         """Where a job keeps its progress. Other inputs, settings or code give another place."""
         from farzi.training.snapshots import Snapshot
 
-        name = f"{settings_digest([self._inputs, self.device.type, job])}.safetensors"
+        name = f"{self._inputs}-{settings_digest([self.device.type, job])}.safetensors"
         return Snapshot(
             self._snapshots(self.stage) / name, self.parameters.runtime.snapshot_seconds
         )

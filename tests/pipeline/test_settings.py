@@ -94,6 +94,8 @@ def test_entries_expand_to_plans_that_share_their_starts():
     [
         ("synthesis/outer.py", "x = 1", {"distill"}),
         ("engine/kernels.py", "x = 1", {"teachers", "distill", "evaluate"}),
+        ("engine/head.c", "int x;", {"teachers", "distill", "evaluate"}),
+        ("ridge/algebra.py", "x = 1", set()),
         ("models/filtering.py", "x = 1", {"evaluate"}),
         ("data/readers/formats.py", "x = 1", {"ingest"}),
         ("report/page.html", "x", {"report"}),

@@ -1,0 +1,63 @@
+"""The C kernels, held against PyTorch's."""
+
+import shutil
+
+import pytest
+import torch
+
+from farzi.engine import compiler, kernels, native
+from farzi.engine.head import cross_entropy
+
+compiled = pytest.mark.skipif(
+    not shutil.which("cc") or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"),
+    reason="needs a C compiler and AVX2",
+)
+
+
+@compiled
+@pytest.mark.parametrize("soft", [False, True])
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("rows", "vocabulary", "width", "scale"),
+    [(1, 2, 1, 1), (48, 96, 16, 1), (49, 97, 17, 1), (203, 151, 40, 0.3), (100, 33, 5, 60)],
+)
+def test_both_orders_agree(monkeypatch, soft, threads, rows, vocabulary, width, scale):
+    monkeypatch.setattr(native, "_FEWEST_PRODUCTS", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    torch.manual_seed(0)
+    hidden, embedding = scale * torch.randn(width, rows).T, torch.randn(vocabulary, width)
+    dense = torch.randn(rows, vocabulary).softmax(dim=1)
+    call = hidden, embedding, dense if soft else dense.argmax(dim=1), torch.rand(2 * rows)[::2]
+    assert native.handles(*call)
+    direction, results = (torch.randn_like(hidden), torch.randn_like(embedding)), []
+    for backend in (kernels, native):
+        first, sink = backend.first_order(*call), torch.ones(rows, vocabulary)
+        second = backend.second_order(*call, first.normalizer, direction, sink if soft else None)
+        results.append([*first, *second, sink])
+    for wanted, found in zip(*results, strict=True):
+        assert (found - wanted).norm() <= 1e-4 * wanted.norm()
+
+
+@pytest.mark.parametrize("target", [-1, 5])
+def test_a_token_outside_the_vocabulary_is_an_error(target):
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        cross_entropy(torch.randn(1, 4), torch.randn(5, 4), torch.tensor([target]), torch.ones(1))
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_state_that_is_not_finite_shows_in_the_loss_and_the_gradient(value):
+    hidden, embedding = torch.randn(3, 4), torch.randn(50, 4, requires_grad=True)
+    hidden[1, 2] = value
+    loss = cross_entropy(hidden, embedding, torch.arange(3), torch.ones(3))
+    assert not loss.isfinite()
+    assert not torch.autograd.grad(loss, embedding)[0].isfinite().all()
+
+
+def test_without_a_compiler_pytorch_does_the_work(monkeypatch, tmp_path):
+    call = torch.randn(3, 4), torch.randn(5, 4), torch.arange(3), torch.ones(3)
+    wanted = cross_entropy(*call)
+    monkeypatch.setenv("CC", str(tmp_path / "none"))
+    monkeypatch.setattr(native, "library", native.library.__wrapped__)
+    assert compiler.load_library(tmp_path.joinpath(native.__file__).with_name("head.c")) is None
+    assert not native.handles(*call)
+    torch.testing.assert_close(cross_entropy(*call), wanted)

@@ -1,0 +1,144 @@
+"""The three deployments, on a real Prefect server."""
+
+import base64
+import json
+from contextlib import suppress
+
+import pandas as pd
+import psutil
+import pytest
+
+from farzi import FarziError
+from farzi.errors import PassingFault
+from farzi.tasks.fingerprint import STAGES
+from farzi.tasks.runner import run_module
+from farzi.tasks.workspace import Workspace
+from tests.pipeline.support import eventually, processes_in, serving, snapshot_times, stages_run
+
+pytestmark = pytest.mark.xdist_group("workspace")
+
+
+@pytest.fixture(scope="module")
+def server(workspace):
+    settings = workspace.parameters.read_bytes()
+    with serving(workspace, "serve", "Prefect is at") as client:
+        yield client
+    assert workspace.parameters.read_bytes() == settings
+
+
+def request(server, deployment, **parameters):
+    found = server.get(f"/api/deployments/name/{deployment}").json()
+    return server.post(
+        f"/api/deployments/{found['id']}/create_flow_run", json={"parameters": parameters}
+    )
+
+
+class Run:
+    def __init__(self, server, deployment, **parameters):
+        self.server, self.id = server, request(server, deployment, **parameters).json()["id"]
+
+    def end(self):
+        def final():
+            state = self.server.get(f"/api/flow_runs/{self.id}").json()["state"]
+            return state["type"] in ("COMPLETED", "FAILED", "CANCELLED", "CRASHED") and state
+
+        return eventually(final, 400, 0.5)
+
+    def find(self, what, **more):
+        own = {
+            "logs": {"flow_run_id": {"any_": [self.id]}},
+            "flow_runs": {"id": {"any_": [self.id]}},
+        }
+        key = "logs" if what == "logs" else "flow_runs"
+        return self.server.post(f"/api/{what}/filter", json={key: own[key], **more}).json()
+
+    def artifacts(self):
+        return {artifact["key"]: artifact["data"] for artifact in self.find("artifacts")}
+
+
+def assert_png(address):
+    assert base64.b64decode(address.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
+
+
+def test_a_new_evaluation_setting_retrains_no_teacher(server, workspace):
+    overrides = {
+        "evaluate.seeds": [5],
+        "evaluate": {"students": [{"name": "sasrec"}]},
+        "runtime.workers": 1,
+    }
+    run = Run(server, "farzi/pipeline", overrides=overrides, name="again")
+    assert run.end()["type"] == "COMPLETED"
+    tasks = run.find("task_runs", sort="EXPECTED_START_TIME_ASC")
+    assert [task["name"] for task in tasks] == ["fingerprint", *STAGES]
+    log = "\n".join(line["message"] for line in run.find("logs"))
+    assert stages_run(log) == {"evaluate", "scaling", "report"}
+    assert {*run.artifacts()} == {"answer", "results", "results-plot"}
+    assert_png(run.artifacts()["results-plot"])
+    assert set(pd.read_csv(workspace.root / "runs/again/reports/results.csv").seed.dropna()) == {5}
+
+
+def test_a_sweep_gives_each_combination_its_own_workspace(server, workspace):
+    run = Run(server, "farzi-sweep/sweep", grid={"report.share": [0.01, 1.0]})
+    assert run.end()["type"] == "COMPLETED"
+    rows = json.loads(run.artifacts()["sweep"])
+    assert [row["report.share"] for row in rows] == ["0.01", "1.0"]
+    assert rows[0]["events"] == 20 < rows[1]["events"]
+    for row in rows:
+        stored = json.loads((workspace.root / row["folder"] / "reports/metrics.json").read_text())
+        assert stored["answer"]["events"] == row["events"]
+    assert_png(run.artifacts()["sweep-plot"])
+
+
+def test_an_existing_summary_scores_as_it_did_in_the_pipeline(server, workspace):
+    (summary,) = workspace.data("summaries").glob("farzi-labelled-*")
+    run = Run(server, "farzi-evaluate/evaluate", summary=str(summary), seeds=[1])
+    assert run.end()["type"] == "COMPLETED"
+    own, full = json.loads(run.artifacts()["evaluation"])
+    assert (own["trained on"], full["trained on"]) == ("summary", "full data")
+    results = pd.read_csv(workspace.reports / "results.csv").query(
+        "method == 'farzi-labelled' and student == 'sasrec' and seed == 1 and part == 'test'"
+    )
+    assert own["auc"] == pytest.approx(results.query("metric == 'auc'").value.iloc[0], abs=0.05)
+    assert_png(run.artifacts()["evaluation-plot"])
+
+
+def test_wrong_parameters_are_refused_before_any_work(server, workspace):
+    assert request(server, "farzi-evaluate/evaluate", summary="s", seeds=["one"]).status_code == 409
+    assert request(server, "farzi-sweep/sweep", grid={"distill.rank": 8}).status_code == 409
+    state = Run(server, "farzi-sweep/sweep", grid={"distill.rank": [4, -1]}, name="wrong").end()
+    assert (state["type"], "distill.rank: " in state["message"]) == ("FAILED", True)
+    assert not [*workspace.root.glob("runs/wrong*")]
+
+
+def test_a_killed_stage_is_retried_and_a_cancelled_one_leaves_nothing(server, workspace):
+    own = Workspace(workspace.root / "runs" / "long")
+    overrides = {"teachers.recipe.steps": 10**6, "runtime": {"snapshot_seconds": 0.5, "workers": 1}}
+    run = Run(server, "farzi/pipeline", overrides=overrides, name="long")
+    eventually(lambda: snapshot_times(own, "teachers"))
+    for process in processes_in(own.root):
+        with suppress(psutil.Error):
+            if process.cmdline()[-2:] == ["farzi.tasks", "teachers"]:
+                process.kill()
+    eventually(
+        lambda: any("going on from" in line["message"] for line in run.find("logs")), 180, 0.5
+    )
+    server.post(f"/api/flow_runs/{run.id}/set_state", json={"state": {"type": "CANCELLING"}})
+    assert run.end()["type"] == "CANCELLED"
+    eventually(lambda: not processes_in(own.root), 30)
+    assert "\n  teachers:" not in (own.root / "dvc.lock").read_text()
+
+
+@pytest.mark.parametrize(
+    ("code", "passing"),
+    [
+        ("print('Error: a wrong setting'); exit(2)", False),
+        ("1 / 0", False),
+        ("print('Error: no network'); exit(75)", True),
+        ("import os; os.kill(os.getpid(), 9)", True),
+    ],
+)
+def test_only_passing_faults_ask_for_a_retry(tmp_path, code, passing):
+    (tmp_path / "stage.py").write_text(code)
+    with pytest.raises(FarziError) as caught:
+        run_module(["stage"], tmp_path, print)
+    assert isinstance(caught.value, PassingFault) == passing
