@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 RUN := PATH="$(BIN):$$PATH"
 
-.PHONY: repro test bench serve ui install
+.PHONY: repro test test-slow bench serve ui install
 
 repro: install  ## Run the pipeline, and write reports/report.html
 	$(RUN) dvc repro
@@ -14,6 +14,9 @@ test: install  ## Lint, types and tests
 	$(RUN) lint-imports --no-cache
 	$(RUN) mypy
 	$(RUN) pytest -n 2 --dist loadgroup
+
+test-slow: install  ## Twenty kills, a local Ray cluster, and installs into new environments
+	$(RUN) pytest -m slow
 
 bench: install  ## Time the engine against its peers, and rewrite the table in docs/engine.md
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
@@ -28,8 +31,11 @@ ui: install  ## Start MLflow
 
 install: .venv/installed
 
+# Compiling on every core is much quicker than leaving it to pip. Some packages hold files that
+# are not meant to compile, so a failure there is ignored.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	sh scripts/install-torch.sh $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	-$(BIN)/python -m compileall -qq -j 0 -x '/(tests?|testing|databricks|kubernetes|rllib)/' .venv/lib
 	touch $@

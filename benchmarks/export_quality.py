@@ -1,8 +1,8 @@
 """What `farzi export` costs in quality, against the number of rows drawn.
 
-    python -m benchmarks.export_quality runs/evidence
+    python -m benchmarks.export_quality runs/ml-100k
 
-It takes that run's refined 50x50 summary, and rewrites the table in docs/own-data.md.
+It takes that run's first refined 50x50 summary, and rewrites the table in docs/own-data.md.
 """
 
 import sys
@@ -21,7 +21,7 @@ from benchmarks.pages import fill, markdown_table
 from farzi.data.dataset import Dataset
 from farzi.data.store import load_dataset
 from farzi.evaluation.examiner import Examiner
-from farzi.files import write_json
+from farzi.files import read_json, write_json
 from farzi.parallel import Job, run_jobs
 from farzi.progress import Progress, silent
 from farzi.synthesis.lesson import SummaryLesson
@@ -36,10 +36,9 @@ def lesson_from_export(summary: farzi.Summary, path: Path) -> SummaryLesson:
 
     Rows with one prefix share a forward pass, which gives the gradient of training on each.
     """
-    assert summary.tokens is not None
     names, lesson = summary.token_names(), SummaryLesson(summary, summary.recipe)
     column, places = {name: number for number, name in enumerate(names)}, defaultdict(list)
-    for sequence, tokens in enumerate(summary.tokens.tolist()):
+    for sequence, tokens in enumerate(lesson.data["tokens"].tolist()):
         for position in range(len(tokens)):
             places[tuple(names[token] for token in tokens[: position + 1])].append(
                 (sequence, position)
@@ -56,7 +55,7 @@ def lesson_from_export(summary: farzi.Summary, path: Path) -> SummaryLesson:
 
 
 def score(
-    dataset: Dataset, summary: farzi.Summary, rows: int | None, seed: int, _: Progress
+    dataset: Dataset, summary: farzi.Summary, rows: int | None, seed: int, progress: Progress
 ) -> float:
     lesson = SummaryLesson(summary, summary.recipe)
     if rows:
@@ -72,7 +71,10 @@ def score(
 
 def main(workspace: Path) -> None:
     dataset = load_dataset(workspace / "data" / "ingested")
-    summary = farzi.load_summary(next(workspace.glob("data/summaries/farzi-labelled-50x50-*")))
+    index = read_json(workspace / "data" / "summaries" / "summaries.json")["summaries"]
+    name = next(each["name"] for each in index if each["name"].startswith("farzi-labelled-50x50"))
+    summary = farzi.load_summary(workspace / "data" / "summaries" / f"{name}.safetensors")
+    print(f"Exporting {name}")
     counts = [None, *(each * summary.events for each in ROWS_A_POSITION)]
     jobs = [Job(partial(score, dataset, summary, rows, seed)) for rows in counts for seed in SEEDS]
     values = np.reshape(run_jobs(jobs, None, silent), (len(counts), -1))

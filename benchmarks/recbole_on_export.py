@@ -1,8 +1,7 @@
 """Trains RecBole's own SASRec on an export, and scores it on MovieLens-100k's test events.
 
-    farzi export runs/evidence/data/summaries/farzi-labelled-50x50-*.safetensors \
-        --out export.inter --rows 75000
-    python benchmarks/recbole_on_export.py export.inter runs/evidence/data/ingested
+    farzi export SUMMARY --out export.inter --rows 75000
+    python benchmarks/recbole_on_export.py export.inter runs/ml-100k/data/ingested
 
 Run it in an environment of its own, with recbole==1.2.1, numpy<2 and pyarrow. It imports nothing of
 Farzi. Like Farzi, it ranks the whole catalogue without each user's seen items.
@@ -23,7 +22,7 @@ from recbole.model.sequential_recommender.sasrec import SASRec
 from recbole.trainer import Trainer
 from recbole.utils import init_seed
 
-CONTEXT = 50
+CONTEXT = 25
 SETTINGS = {
     "benchmark_filename": ["train", "valid", "test"],
     "USER_ID_FIELD": "session_id",
@@ -35,11 +34,11 @@ SETTINGS = {
     "inner_size": 32,
     "n_layers": 1,
     "n_heads": 1,
-    "hidden_dropout_prob": 0.2,
+    "hidden_dropout_prob": 0.1,
     "attn_dropout_prob": 0.0,
-    "learning_rate": 0.005,
+    "learning_rate": 0.01,
     "train_batch_size": 512,
-    "epochs": 5,
+    "epochs": 4,
     "use_gpu": False,
 }
 

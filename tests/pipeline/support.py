@@ -59,9 +59,13 @@ def serving(workspace, name, ready):
 
 
 def new_workspace(root, changes):
-    """The smoke preset, with `changes`, as a workspace's own settings."""
-    workspace = Workspace(root)
     create_workspace(root)
+    return new_settings(root, changes)
+
+
+def new_settings(root, changes):
+    """Make the smoke preset, with `changes`, a workspace's own settings."""
+    workspace = Workspace(root)
     YAML().dump(workspace.derive("smoke", changes).content, workspace.parameters)
     return workspace
 

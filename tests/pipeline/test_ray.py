@@ -1,4 +1,4 @@
-"""Real Ray clusters on loopback, in a network namespace with nothing else wherever one can be made."""
+"""Real Ray clusters on loopback, in a network namespace of their own where one can be made."""
 
 import json
 import shutil
