@@ -2,7 +2,7 @@
 
     python -m benchmarks.scale [--folder DIR]
 
-It needs about 4 GB of disk, and rewrites the table in docs/data.md.
+It needs about 4 GB of disk, and rewrites the tables in docs/data.md and docs/cluster.md.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from benchmarks.machine import RESULTS, peak_memory, processor
 from benchmarks.pages import fill, markdown_table
 from farzi.data.ingestion import ingest
 from farzi.data.store import load_dataset, save_dataset
-from farzi.files import write_json
+from farzi.files import read_json, write_json
 
 EVENTS, USERS, ITEMS = 100_000_000, 480_000, 17_770
 _PIECE = 1_000_000
@@ -72,6 +72,7 @@ def train_and_distil(folder: Path) -> dict[str, Any]:
     return {
         "memory_mapped": isinstance(dataset.corpus.tokens, np.memmap),
         "outer_losses": history.losses,
+        "teacher_events_a_second": recipe.steps * recipe.batch_events / teacher.seconds,
     }
 
 
@@ -86,6 +87,23 @@ def measure(work: Callable[[Path], dict[str, Any]], folder: Path) -> dict[str, A
         result = pool.submit(_timed, work, folder).result()
     print(json.dumps(result), flush=True)
     return result
+
+
+def netflix_cost(teacher_rate: float) -> str:
+    """The paper's run: 50 teachers, and 4,000 outer steps of 200 inner ones at 25x200."""
+    runs = read_json(RESULTS / "engine-cpu.json")["runs"]
+    wanted = [25, 200, ITEMS], "Farzi", 200
+    (step,) = [r["seconds"] for r in runs if (r["shape"], r["contender"], r["steps"]) == wanted]
+    rows = [
+        [
+            "50 teachers, one pass each, 1,024 candidates",
+            f"{teacher_rate:,.0f} events a second",
+            f"{50 * EVENTS / teacher_rate / 3600:.0f} hours",
+            "Up to 50",
+        ],
+        ["4,000 outer steps", f"{step:,.0f} s each", f"{4000 * step / 86400:.0f} days", "One"],
+    ]
+    return markdown_table(["Part", "Measured", "On two cores", "Nodes that can share it"], rows)
 
 
 def main() -> None:
@@ -104,6 +122,7 @@ def main() -> None:
         for name, run in runs.items()
     ]
     fill("data.md", {"scale": markdown_table([f"On {processor()}", "Time", "Peak memory"], rows)})
+    fill("cluster.md", {"netflix": netflix_cost(runs[label]["teacher_events_a_second"])})
 
 
 if __name__ == "__main__":

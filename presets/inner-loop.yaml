@@ -8,6 +8,7 @@ distill:
     - {method: farzi, sizes: [10x50], refinement: {optimizer: sgd, window: 3}}
     - {method: farzi, sizes: [10x50], refinement: {optimizer: sgd}}
     - {method: farzi, sizes: [10x50], refinement: {optimizer: sgd, window: 30}}
+  refinement: {steps: 40, checks: 2}
 evaluate:
   students: [{name: sasrec}]
   seeds: [0, 1, 2]

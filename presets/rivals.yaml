@@ -11,6 +11,7 @@ distill:
     - {method: mtt, sizes: [10x50]}
     - {method: farzi, sizes: [10x50], refinement: {starts_from: teachers}}
     - {method: farzi, sizes: [10x50]}
+  refinement: {checks: 2}
 evaluate:
   students: [{name: sasrec}]
   seeds: [0, 1, 2]

@@ -7,6 +7,7 @@ distill:
     - {method: farzi-labelled, sizes: [10x50], teacher_count: 2}
     - {method: farzi-labelled, sizes: [10x50], teacher_count: 4}
     - {method: farzi-labelled, sizes: [10x50]}
+  refinement: {steps: 40, checks: 2}
 evaluate:
   students: [{name: sasrec}]
   seeds: [0, 1, 2]

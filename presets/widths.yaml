@@ -1,7 +1,7 @@
 # One scaling law over summary size and student width together.
 subsample: {baselines: []}
 distill:
-  summaries: [{method: soft-label, sizes: [2x50, 5x50, 10x50, 20x50, 50x50, 100x50]}]
+  summaries: [{method: soft-label, sizes: [2x50, 5x50, 10x50, 20x50, 50x50]}]
 evaluate:
   students:
     - {name: sasrec}
