@@ -1,7 +1,7 @@
 # Each target sets up .venv first. PYTHON must be 3.11 or newer.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-RUN := PATH="$(BIN):$$PATH"
+RUN := PYTHONDONTWRITEBYTECODE= PATH="$(BIN):$$PATH"
 
 .PHONY: repro test test-slow bench serve ui install
 
@@ -31,11 +31,7 @@ ui: install  ## Start MLflow
 
 install: .venv/installed
 
-# Compiling on every core is much quicker than leaving it to pip. Some packages hold files that
-# are not meant to compile, so a failure there is ignored.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	sh scripts/install-torch.sh $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	-$(BIN)/python -m compileall -qq -j 0 -x '/(tests?|testing|databricks|kubernetes|rllib)/' .venv/lib
+	sh scripts/install.sh $(BIN)/python
 	touch $@

@@ -7,7 +7,7 @@ python=$1
 [ "$(uname)" = Linux ] || exit 0
 nvidia-smi >/dev/null 2>&1 && exit 0
 
-install() { "$python" -m pip install --quiet --no-deps "$@" 'torch>=2.11' 2>/dev/null; }
+install() { "$python" -m pip install --quiet --no-deps --no-compile "$@" 'torch>=2.11' 2>/dev/null; }
 install --no-index ||
     install --retries 1 --index-url https://download.pytorch.org/whl/cpu ||
     echo "Found no CPU build of PyTorch, so the default one will be installed." >&2
