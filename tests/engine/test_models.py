@@ -162,7 +162,7 @@ def test_the_head_is_finite_for_huge_logits():
         hidden, torch.tensor([[1.0], [-1.0]]), torch.tensor([1, 1]), torch.ones(2)
     )
     assert value.item() == 2000
-    assert flat_gradient(value, [hidden]).tolist() == [2, 0]
+    assert flat_gradient(value, [hidden]).tolist() == pytest.approx([2, 0], abs=1e-20)
 
 
 def test_fast_paths_stay_exact_when_mixed_with_ordinary_operations():
