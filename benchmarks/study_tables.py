@@ -24,7 +24,8 @@ _PUBLISHED_RIDGE = {"linear": 86.41, "leaky-relu": 93.89, "fourier": 93.82}
 
 
 def rivals() -> str:
-    table, rows = load("rivals"), []
+    table = load("rivals")
+    rows: list[list[object]] = []
     for method in ("random", "tied-start"):
         rows.append([method, "", measured(find(table, method), _METRIC), "", "", ""])
     for _, row in table[table.gain.notna()].iterrows():

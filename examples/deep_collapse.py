@@ -56,7 +56,7 @@ class Problem:
         optimizer = torch.optim.SGD([matrix.requires_grad_() for matrix in solution], lr)
         for _ in range(steps):
             optimizer.zero_grad()
-            self.loss(solution).backward()  # type: ignore[no-untyped-call]
+            self.loss(solution).backward()
             optimizer.step()
         return [matrix.detach() for matrix in solution]
 
@@ -85,7 +85,7 @@ class Problem:
 
         def fit(t: Tensor) -> Tensor:
             gains = 2 * spectrum**2 * t[:, None] ** self.layers / constant
-            return (1 / (1 + gains)).mean(dim=1) / 2
+            return torch.mean(1 / (1 + gains), dim=1) / 2
 
         return self._best(shapes, fit)
 

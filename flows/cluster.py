@@ -58,12 +58,15 @@ def loopback_variables() -> Iterator[dict[str, str]]:
     """The environment in which Ray talks to this machine alone.
 
     By default it asks cloud metadata addresses where it runs, unless its home folder says so, and
-    finds its own address by way of a public one.
+    finds its own address by way of a public one. The user's token stays in reach from that home.
     """
+    token = Path.home() / ".ray" / "auth_token"
+    has_token = token.is_file() and "RAY_AUTH_TOKEN_PATH" not in os.environ
     with tempfile.TemporaryDirectory(prefix="farzi-ray-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         yield {
             **_QUIET,
+            **({"RAY_AUTH_TOKEN_PATH": str(token)} if has_token else {}),
             "HOME": home,
             "XDG_CACHE_HOME": str(cache_folder().parent),
             "PYTHONUSERBASE": site.getuserbase(),

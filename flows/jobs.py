@@ -11,7 +11,7 @@ from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 
 from farzi.console import say
-from farzi.errors import PassingFault, require
+from farzi.errors import FarziError, PassingFault, require
 from farzi.parallel import Job
 from farzi.progress import Progress, silent
 from farzi.tasks.context import Context
@@ -66,6 +66,11 @@ def run_jobs(
 
     try:
         spread()
+    except ray.exceptions.AuthenticationError as error:
+        raise FarziError(
+            f"Ray at {address} needs its token. Put it in ~/.ray/auth_token, or in a file that "
+            "RAY_AUTH_TOKEN_PATH names."
+        ) from error
     except (ray.exceptions.RayError, ConnectionError) as error:
         if isinstance(error, ray.exceptions.RayTaskError):
             raise

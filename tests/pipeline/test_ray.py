@@ -45,7 +45,7 @@ def isolated(workspace, *words):
 
 def test_two_nodes_give_one_machines_results_though_one_is_killed(tmp_path, longer, unbroken):
     workspace = new_workspace(tmp_path, longer)
-    seen = json.loads(isolated(workspace, "tests.pipeline.two_nodes"))
+    seen = json.loads(isolated(workspace, "tests.pipeline.two_nodes").splitlines()[-1])
     assert (seen["status"], seen["killed_while_busy"]) == (0, True)
     assert {"teacher 0 sasrec", "teacher 1 sasrec", "sasrec on full, seed 1"} < set(seen["tasks"])
     assert any(name.startswith("farzi-4x10") for name in seen["tasks"])

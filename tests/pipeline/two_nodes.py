@@ -2,7 +2,7 @@
 
 import json
 import os
-import socket
+import secrets
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
@@ -12,6 +12,7 @@ import httpx
 import psutil
 from ruamel.yaml import YAML
 
+from farzi.files import cache_folder
 from farzi.flows.cluster import loopback_variables
 from farzi.processes import environment, process_group
 from farzi.tasks.parameters import merged, read_yaml
@@ -22,54 +23,52 @@ from tests.pipeline.support import eventually
 QUICK_TO_NOTICE = {"RAY_health_check_period_ms": "1000", "RAY_health_check_initial_delay_ms": "0"}
 
 
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
+def start_nodes(stack):
+    """`ray start` joins a cluster only if it may use a public address to learn its own."""
+    os.environ.update({**stack.enter_context(loopback_variables()), **QUICK_TO_NOTICE})
+    from ray.cluster_utils import Cluster
+
+    small = {"num_cpus": 1, "object_store_memory": 10**8, "node_ip_address": HOST}
+    head = {**small, "include_dashboard": False}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
+    stack.callback(cluster.shutdown)
+    return cluster.address, cluster.add_node(**small)
+
+
+def processes_of(node):
+    roots = [psutil.Process(p.process.pid) for group in node.all_processes.values() for p in group]
+    return [*roots, *(child for root in roots for child in root.children(recursive=True))]
 
 
 def has_job(node):
     with suppress(psutil.Error):
-        children = psutil.Process(node.pid).children(recursive=True)
-        return any("ray::run_job" in " ".join(child.cmdline()) for child in children)
+        return any("ray::run_job" in " ".join(p.cmdline()) for p in processes_of(node))
 
 
 def main(stack):
-    workspace, port = Workspace(Path.cwd()), free_port()
-    settings = merged(read_yaml(workspace.parameters), {"runtime.ray": f"{HOST}:{port}"})
-    YAML().dump(settings, workspace.parameters)
+    workspace = Workspace(Path.cwd())
     server = stack.enter_context(prefect_server(workspace, free_port()))
+    home = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+    Path(home, ".ray").mkdir()
+    Path(home, ".ray", "auth_token").write_text(secrets.token_hex(32))
     os.environ.update(prefect_variables(workspace, server.port))
-    variables = environment({**stack.enter_context(loopback_variables()), **QUICK_TO_NOTICE})
-    temporary = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+    os.environ.update(XDG_CACHE_HOME=str(cache_folder().parent), HOME=home, RAY_TMPDIR=home)
+    users_own = environment()
+    address, worker = start_nodes(stack)
+    settings = merged(read_yaml(workspace.parameters), {"runtime.ray": address})
+    YAML().dump(settings, workspace.parameters)
 
-    def node(*words):
-        start = ["ray", "start", "--block", "--num-cpus=1", f"--node-ip-address={HOST}"]
-        small = ["--object-store-memory=100000000", "--disable-usage-stats"]
-        return stack.enter_context(
-            process_group([*start, *small, *words], env=variables, stdout=sys.stderr)
-        )
-
-    node("--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={temporary}")
-    eventually(lambda: listens(port))
-    worker = node(f"--address={HOST}:{port}")
-    with process_group(["dvc", "repro", "evaluate"], env=environment(), stdout=sys.stderr) as run:
+    with process_group(["dvc", "repro", "evaluate"], env=users_own, stdout=sys.stderr) as run:
         folder = workspace.state / "snapshots" / "teachers"
         eventually(lambda: len([*folder.glob("[!.]*")]) == 2 or run.poll() is not None)
         busy = has_job(worker)
-        for process in [
-            psutil.Process(worker.pid),
-            *psutil.Process(worker.pid).children(recursive=True),
-        ]:
+        for process in processes_of(worker):
             with suppress(psutil.Error):
                 process.kill()
         status = run.wait(400)
     with httpx.Client(base_url=server.address, trust_env=False) as client:
-        tasks = client.post("/api/task_runs/filter", json={}).json()
-    print(
-        json.dumps(
-            {"status": status, "killed_while_busy": busy, "tasks": [t["name"] for t in tasks]}
-        )
-    )
+        tasks = [task["name"] for task in client.post("/api/task_runs/filter", json={}).json()]
+    print(json.dumps({"status": status, "killed_while_busy": busy, "tasks": tasks}))
 
 
 if __name__ == "__main__":
