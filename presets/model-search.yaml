@@ -3,10 +3,10 @@ ingest: {source: ml-1m}
 subsample: {baselines: [random]}
 teachers:
   models: [{name: sasrec, dropout: 0.1}]
-  recipe: {steps: 5000, weight_decay: 0.03}
+  recipe: {steps: 5000, weight_decay: 0.03, dropout_scale: 0.0}
 distill:
   summaries: [{method: soft-label, sizes: [100x100]}]
-  recipe: {steps: 1000}
+  recipe: {steps: 1000, weight_decay: 0.03}
 evaluate:
   students:
     - {name: sasrec, dropout: 0.1}
@@ -22,3 +22,4 @@ evaluate:
     - {name: fmlp, dropout: 0.1, width: 16}
     - {name: fmlp, dropout: 0.5, width: 16}
   checks: 3
+  full_recipe: {steps: 5000, weight_decay: 0.03}

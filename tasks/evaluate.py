@@ -101,7 +101,7 @@ def _subjects(context: Context, dataset: Dataset, full_recipe: Recipe) -> Iterat
             recipes[size],
             steps=min(max(100, steps), full_recipe.steps),
             lr=settings.baseline_lr,
-            dropout_scale=full_recipe.dropout_scale,
+            dropout_scale=1.0,  # A small sample needs it, even where the full data does not.
             context=min(Size.parse(size).length, full_recipe.context),
         )
         yield Subject(f"{method}-{size}", windows, recipe, columns)
