@@ -7,6 +7,8 @@ from typing import Any
 import ray
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 
@@ -76,6 +78,9 @@ def run_jobs(
             raise
         reason = " ".join(str(error).split())[:300]
         raise PassingFault(f"Ray at {address} failed: {reason} Run it again to go on.") from error
+    finally:  # Left until exit, these would wait a minute for a server that has been stopped.
+        EventsWorker.drain_all()
+        APILogWorker.drain_all()
     return results
 
 

@@ -153,3 +153,10 @@ def test_the_engine_pages_example():
     exec(blocks("docs/engine.md", "python")[0], names)
     trust = names["logits"].detach()
     assert trust[:10].max() < trust[10:].median()
+
+
+def test_the_ridge_pages_example():
+    names = {}
+    exec(blocks("docs/ridge.md", "python")[0], names)
+    assert names["points"].shape == (10, 64)
+    assert abs(names["model"].coef_ - names["distiller"].full_coef_).max() < 1e-8
