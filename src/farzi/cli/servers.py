@@ -38,7 +38,8 @@ def serve_mlflow(root: Path, port: int) -> None:
     workspace = _claim(root)
     _, experiment = open_experiment(workspace, local_store(workspace))
     with mlflow_server(workspace, port) as server:
-        say(f"MLflow is at {server.address}/#/experiments/{experiment}/runs")
+        page = f"experiments/{experiment}/runs?workflowType=machine_learning"
+        say(f"MLflow is at {server.address}/#/{page}")
         _until_it_ends(server.process)
 
 
