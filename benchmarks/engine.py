@@ -51,6 +51,8 @@ def measure(
     shape: Shape, contender: str, steps: int, device: torch.device, cap: float
 ) -> dict[str, Any]:
     """Start-up covers the imports and one step of a tiny problem, which loads what is lazy."""
+    if contender == "Farzi, compiled":
+        os.environ["FARZI_NATIVE"] = "0"  # The C kernels would stand in for the compiled ones.
     on_gpu = device.type == "cuda"
     peak = torch.cuda.max_memory_allocated if on_gpu else peak_memory
     outer_step(Problem(Shape(2, 4, 2000), device), contender, 2)

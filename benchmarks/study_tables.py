@@ -146,7 +146,9 @@ def layers() -> str:
     rows = [
         [
             " ".join([row.method, *row.variant.split()[:1]]),
-            *(f"{value:.2f}" for value in (row.dnc1, row.dnc2, row.dnc3)),
+            f"{row.dnc1:.2f}",
+            f"{row.dnc2:,.0f}",
+            f"{row.dnc3:.2f}",
             *(f"{value:.1f}" for value in (row.effective_rank, row.entropy_rank)),
         ]
         for row in table.itertuples()
