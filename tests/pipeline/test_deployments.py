@@ -35,7 +35,9 @@ def request(server, deployment, **parameters):
 
 class Run:
     def __init__(self, server, deployment, **parameters):
-        self.server, self.id = server, request(server, deployment, **parameters).json()["id"]
+        response = request(server, deployment, **parameters)
+        assert response.is_success, (response.status_code, response.text)
+        self.server, self.id = server, response.json()["id"]
 
     def end(self):
         def final():

@@ -20,7 +20,7 @@ from tests.pipeline.support import (
 )
 
 pytest.importorskip("prefect_ray")
-pytestmark = pytest.mark.xdist_group("failures")
+pytestmark = pytest.mark.slow
 
 UNSHARE = ["unshare", "--map-root-user", "--net"]
 RAISE_LOOPBACK = """
@@ -53,7 +53,6 @@ def test_two_nodes_give_one_machines_results_though_one_is_killed(tmp_path, long
     assert stages_run(command(workspace, "dvc", "repro", "--no-run-cache", "evaluate")) == set()
 
 
-@pytest.mark.slow
 def test_one_setting_starts_a_local_cluster_and_its_server(tmp_path, longer, unbroken):
     workspace = new_workspace(tmp_path, {**longer, "runtime.ray": "local"})
     isolated(workspace, "dvc", "repro", "teachers")
