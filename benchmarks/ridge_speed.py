@@ -68,7 +68,7 @@ def _row(kind: str, run: dict[str, Any]) -> list[str]:
         return [*row, "never", "", ""]
     time = rival["seconds"]
     ratios = time / own, (time + fit) / (own + fit)
-    return [*row, f"{time:.2f} s, {rival['steps']} steps", *(f"{r:.1f}x" for r in ratios)]
+    return [*row, f"{time:.2f} s, at step {rival['steps']}", *(f"{r:.1f}x" for r in ratios)]
 
 
 def main(folder: Path | None) -> None:
@@ -78,7 +78,7 @@ def main(folder: Path | None) -> None:
         x_train=x[:-HELD_OUT], y_train=y[:-HELD_OUT], x_test=x[-HELD_OUT:], y_test=y[-HELD_OUT:]
     )
     runs = {kind: measure(Study.start(vectors, FeatureSettings(kind), 1e-3, 0)) for kind in KINDS}
-    machine = f"{torch.get_num_threads()} of {processor()}"
+    machine = f"{processor()}, {torch.get_num_threads()} threads"
     write_json(RESULTS / "ridge-speed.json", {"machine": machine, "runs": runs})
     header = [
         "Full-data fit",
