@@ -63,8 +63,9 @@ class _Interner:
 class Collector:
     def __init__(self, reading: Reading, findings: Findings) -> None:
         self._reading, self._findings = reading, findings
-        self._users, self._items = _Interner(), _Interner()
-        self._pieces: list[tuple[Integers, Integers, Times | None]] = []
+        self._items = _Interner()
+        self._users: list[pa.Array] = []  # Numbered at the end: they grow with the data.
+        self._pieces: list[tuple[Integers, Times | None]] = []
         self._ruled_out: dict[str, str] = {}  # an order of day and month, and the row that bars it
         self._unnamed = 0
 
@@ -107,7 +108,8 @@ class Collector:
             users, items = users.filter(~bad), items.filter(~bad)
             times = times and Times(*(read[~bad] for read in times))
         if len(users):
-            self._pieces.append((self._users.codes(users), self._items.codes(items), times))
+            self._users.append(users.dictionary_encode())
+            self._pieces.append((self._items.codes(items), times))
         require(
             len(self._items.values) <= MOST_TOKENS,
             f"There are more than {MOST_TOKENS:,} distinct items, which is the limit. Check that "
@@ -117,32 +119,33 @@ class Collector:
     def finish(self, where: str, kind: Literal["events", "text"]) -> Corpus:
         """Group the events by user and sort them by time. Ties keep the order of the files."""
         require(self._pieces, f"{where} holds no events.")
-        timed = {times is not None for _, _, times in self._pieces}
+        timed = {times is not None for _, times in self._pieces}
         require(len(timed) == 1, f"{where}: only some files have a time. Set time, or time: none.")
         require(
             len(self._ruled_out) < 2,
             f"The dates mix day first and month first: see {'; '.join(self._ruled_out.values())}.",
         )
-        counts = np.zeros(len(self._users.values), dtype=np.int64)
-        for users, _, _ in self._pieces:
-            counts += np.bincount(users, minlength=len(counts))
+        self._users = pa.chunked_array(self._users).unify_dictionaries().chunks
+        ids = self._users[0].dictionary
+        counts = np.zeros(len(ids), dtype=np.int64)
+        for users in self._users:
+            counts += np.bincount(users.indices.to_numpy(), minlength=len(counts))
         offsets = np.concatenate([[0], np.cumsum(counts)])
         orders = [name for name in Times._fields if name not in self._ruled_out] * timed.pop()
-        if all(times is None or times[0] is times[1] for _, _, times in self._pieces):
+        if all(times is None or times[0] is times[1] for _, times in self._pieces):
             orders = orders[:1]
         elif len(orders) == 1:
             self._findings.detected["time_format"] = f"dates, {orders[0].replace('_', ' ')}"
         tokens, *readings = self._grouped(offsets, orders)
         times = _settle(where, tokens, offsets, readings) if readings else None
-        ids, vocabulary = self._users.values.to_pylist(), self._items.values.to_pylist()
-        return Corpus(ids, vocabulary, tokens, offsets, times, kind)
+        return Corpus(ids.to_pylist(), self._items.values.to_pylist(), tokens, offsets, times, kind)
 
     def _grouped(self, offsets: Integers, orders: list[str]) -> list[Integers]:
         """A counting sort of the tokens and times by user, which frees each piece as it goes."""
         outputs = [np.empty(offsets[-1], dtype) for dtype in [np.int32] + [np.int64] * len(orders)]
         cursor = offsets[:-1].copy()
         while self._pieces:
-            users, items, times = self._pieces.pop(0)
+            users, (items, times) = self._users.pop(0).indices.to_numpy(), self._pieces.pop(0)
             order = np.argsort(users, kind="stable")
             counts = np.bincount(users, minlength=len(cursor))
             places = (cursor - np.cumsum(counts) + counts)[users[order]] + np.arange(len(users))
