@@ -1,0 +1,117 @@
+# The pipeline's settings, one section a stage. They are checked before anything runs.
+# To try a change without editing this file: farzi run --set distill.rank=8
+
+ingest:
+  source: ml-100k  # ml-100k, ml-1m, magazine, ptb, netflix; or your own file, folder or list of them
+  path: null  # a local copy of a named source; null downloads it
+  verify: true  # check that copy against the published checksum
+  reading: {}  # columns, separator, encoding and the like, where detection is not enough (docs/data.md)
+  filters:
+    min_count: 1  # drop tokens that occur less often
+    max_vocabulary: null  # keep only this many tokens, the commonest
+    min_length: 2  # drop shorter sequences
+  split:
+    method: auto  # last-event, user or time; auto is last-event for logs, and user for text
+    validation: 0.1  # the shares held out by the user and time splits
+    test: 0.1
+    seed: 0
+
+subsample:
+  share: 1.0  # of the training sequences, for all later stages
+  baselines: [random, head]  # samples of real data, drawn at the size of each summary
+  window: first  # or latest: which events of a long sequence a baseline takes
+  seed: 0
+
+teachers:
+  count: 4  # of each model
+  models:
+    - {name: sasrec, width: 32, layers: 1, heads: 1, dropout: 0.2}  # or gru4rec, fmlp, transformer, rnn
+  recipe:  # AdamW; students of the full data use it too
+    steps: 1000
+    lr: 0.01
+    schedule: cosine
+    weight_decay: 0.1
+    batch_events: 1600
+    context: 50  # the most events that a teacher reads
+    candidates: 0  # score only this many sampled tokens a step; 0 scores all
+    dropout_scale: 1.0  # the share of each model's own dropout to use
+  checks: 8  # validation checks, with a checkpoint at each
+  seed: 0
+
+distill:
+  # Methods: soft-label and tied-start are the unrefined starts; farzi-labelled and farzi refine them;
+  # dc, mm and mtt are rival objectives. An entry may override any setting below, and may also give
+  # seeds, precisions, teachers (model names) and teacher_count.
+  summaries:
+    - {method: soft-label, sizes: [2x50, 5x50, 10x50, 20x50, 50x50, 100x50]}
+    - {method: farzi-labelled, sizes: [10x50]}
+    - {method: farzi, sizes: [10x50]}
+  seed: 0
+  rank: 32  # of the factors; with the vocabulary, it sets the size in bytes; or auto
+  temperature: 1.0
+  precision: float32  # or float16, at half the bytes
+  start: teachers  # or random, as in the paper
+  recipe:  # how students train on a summary
+    steps: null  # null: 15 times the square root of the events; 4.5 times for the tied form
+    lr: 0.03
+    weight_decay: 0.1
+    batch_events: 800
+    context: 25  # a longer sequence is cut into equal rows of at most this length, each its own window
+    candidates: 0
+    dropout_scale: 0.5
+  refinement:
+    steps: 80  # outer steps
+    lr: 0.01
+    window: 10  # inner steps differentiated in each outer step
+    starts_from: students  # or teachers: their checkpoints, as in the paper
+    targets: teachers  # of the loss on real data; or events, the real next ones, as in the paper
+    real_events: 1600  # in each batch of real data
+    optimizer: adam  # or sgd, with momentum
+    inner_lr: null  # null: the rate of the student, or of the teacher
+    checkpoints: null  # the most inner steps held in memory; null is up to 100
+    checks: 4  # validation checks; the best summary is kept
+
+evaluate:
+  students:  # each may set width, layers, heads, dropout and lr_scale, and limit sizes, methods and ranks
+    - {name: sasrec}  # the first is the one that the report leads with
+    - {name: gru4rec, sizes: [50x50]}
+    - {name: fmlp, sizes: [50x50]}
+  seeds: [0]
+  lr_scales: [1.0]  # tried on every kind of training data alike; validation chooses
+  checks: 8  # validation checks, for choosing where to stop
+  mask_seen: auto  # rank without the items already seen; auto is off for text and for many repeats
+  full_recipe: null  # for the full data; null is the teachers' recipe
+  baseline_lr: 0.005  # small real samples overfit at the rate that suits a summary
+  baseline_passes: 32  # over a sample, in at least 100 steps and at most the full data's
+  collapse:  # measures of each teacher's and student's layers (docs/rank.md)
+    classes: 100  # the commonest next tokens
+    events: 10000  # in the sample of training data
+    layers: null  # names of modules, or head; null is every linear and recurrent layer, and the head
+
+scaling:
+  share: 0.95  # find the size that closes this share of the gap from popularity to the full data
+  resamples: 200  # for the intervals
+
+report:
+  share: 0.95  # lead with the smallest summary that has this share of full-data validation quality
+  titles: null  # a file of item ids and titles, for the look inside the summary
+
+ridge:  # closed-form distillation of labelled vectors, beside the stages above (docs/ridge.md)
+  datasets: {}  # NAME: mnist, a folder of MNIST's idx files, or an .npz file; each is one stage
+  features:  # linear, leaky-relu, conv, fourier or deep-linear, with their options
+    - {kind: linear}
+  per_class: [1, 10, 50]
+  modes: [real]  # or noise, labels-only
+  alpha: auto  # the full-data model's regulariser; auto chooses it on a sixth of the training rows
+  distilled_alpha: 0.0  # the one with which to refit on a distilled set
+  kip: {steps: 100, lr: 0.01, batch: 2000, ridge: 1.0e-6}  # the baseline; null leaves it out
+  seed: 0
+
+runtime:  # changing these reruns nothing
+  device: auto  # CUDA if there is one, else the CPU; or cpu, cuda, cuda:N
+  workers: null  # jobs at once; null is one a core, or one on a GPU
+  threads: null  # of each job; null shares the cores out, and is 1 on Ray
+  ray: null  # local, or a cluster's HOST:PORT: run the jobs on Ray (docs/cluster.md)
+  gpus: 0  # on Ray, the share of a GPU that each job asks for
+  stages: null  # for farzi run and the deployments: only these stages and what they need
+  snapshot_seconds: 20  # between saves of work in progress

@@ -1,0 +1,17 @@
+# Amazon Magazine Subscriptions (2018), users with at least three ratings, as in the paper.
+ingest:
+  source: magazine
+  filters: {min_length: 3}
+teachers:
+  models: [{name: sasrec, dropout: 0.5}]
+  recipe: {steps: 400, weight_decay: 1.0, batch_events: 400, context: 10}
+distill:
+  summaries:
+    - {method: farzi-labelled, sizes: [10x10], recipe: &short {context: 3, steps: 300, lr: 0.02}}
+    - {method: farzi-labelled, sizes: [10x10], rank: 8, recipe: *short}
+    - {method: farzi, sizes: [10x10], rank: 8}
+  recipe: {context: 5, dropout_scale: 0.0}
+  refinement: {steps: 240, lr: 0.02, real_events: 800}
+evaluate:
+  students: [{name: sasrec, dropout: 0.5}]
+  seeds: [0, 1, 2]

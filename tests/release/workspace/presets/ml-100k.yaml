@@ -1,0 +1,15 @@
+# MovieLens-100k at the paper's sizes: the default form, and both forms at the paper's rank of 8.
+teachers:
+  recipe: {steps: 2500}
+distill:
+  summaries:
+    - {method: farzi-labelled, sizes: [10x150, 50x50], seeds: [0, 1, 2]}
+    - {method: farzi-labelled, sizes: [10x150, 50x50], seeds: [0, 1, 2], rank: 8}
+    - {method: farzi, sizes: [10x150, 50x50], seeds: [0, 1, 2], rank: 8, refinement: {lr: 0.02}}
+  refinement: {checks: 1}
+evaluate:
+  students:
+    - {name: sasrec}
+    - {name: gru4rec, sizes: [50x50], methods: [farzi-labelled], ranks: [32]}
+    - {name: fmlp, sizes: [50x50], methods: [farzi-labelled], ranks: [32]}
+  seeds: [0, 1, 2]

@@ -1,0 +1,11 @@
+# One scaling law over summary size and student width together.
+subsample: {baselines: []}
+distill:
+  summaries: [{method: soft-label, sizes: [2x50, 5x50, 10x50, 20x50, 50x50]}]
+evaluate:
+  students:
+    - {name: sasrec}
+    - {name: sasrec, width: 4, methods: [soft-label]}
+    - {name: sasrec, width: 8, methods: [soft-label]}
+    - {name: sasrec, width: 16, methods: [soft-label]}
+  seeds: [0, 1, 2]
