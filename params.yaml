@@ -18,22 +18,23 @@ ingest:
 
 subsample:
   share: 1.0  # of the training sequences, for all later stages
-  baselines: [random, head]  # samples of real data, drawn at the size of each summary
-  window: first  # or latest: which events of a long sequence a baseline takes
+  baselines: [random]  # and head, the longest sequences: real data, at the size of each summary
+  window: auto  # first or latest: which events of a long sequence a sample takes; auto tries both
   seed: 0
 
 teachers:
-  count: 4  # of each model
-  models:
-    - {name: sasrec, width: 32, layers: 1, heads: 1, dropout: 0.2}  # or gru4rec, fmlp, transformer, rnn
+  count: 4  # of each model that needs training
+  models:  # sasrec, gru4rec, fmlp, transformer, rnn, gru; or your own, trained or not (docs/models.md):
+    # - {name: 'my_models:trained', numbering: numbers.json}
+    - {name: sasrec, width: 32, layers: 1, heads: 1, dropout: 0.2}
   recipe:  # AdamW; students of the full data use it too
-    steps: 1000
+    steps: null  # null: 16 passes over up to 100,000 events, and fewer over more
     lr: 0.01
     schedule: cosine
     weight_decay: 0.1
     batch_events: 1600
     context: 50  # the most events that a teacher reads
-    candidates: 0  # score only this many sampled tokens a step; 0 scores all
+    candidates: null  # tokens scored a step; 0 is all, and null samples 4,096 of 20,000 or more
     dropout_scale: 1.0  # the share of each model's own dropout to use
   checks: 8  # validation checks, with a checkpoint at each
   seed: 0
@@ -43,9 +44,8 @@ distill:
   # dc, mm and mtt are rival objectives. An entry may override any setting below, and may also give
   # seeds, precisions, teachers (model names) and teacher_count.
   summaries:
-    - {method: soft-label, sizes: [2x50, 5x50, 10x50, 20x50, 50x50, 100x50]}
-    - {method: farzi-labelled, sizes: [10x50]}
-    - {method: farzi, sizes: [10x50]}
+    - {method: soft-label, sizes: [2x50, 5x50, 10x50, 50x50]}
+    - {method: farzi-labelled, sizes: [10x50], refinement: {steps: 40, checks: 2}}
   seed: 0
   rank: 32  # of the factors; with the vocabulary, it sets the size in bytes; or auto
   temperature: 1.0
@@ -57,7 +57,7 @@ distill:
     weight_decay: 0.1
     batch_events: 800
     context: 25  # a longer sequence is cut into equal rows of at most this length, each its own window
-    candidates: 0
+    candidates: null
     dropout_scale: 0.5
   refinement:
     steps: 80  # outer steps
@@ -72,16 +72,17 @@ distill:
     checks: 4  # validation checks; the best summary is kept
 
 evaluate:
-  students:  # each may set width, layers, heads, dropout and lr_scale, and limit sizes, methods and ranks
-    - {name: sasrec}  # the first is the one that the report leads with
-    - {name: gru4rec, sizes: [50x50]}
-    - {name: fmlp, sizes: [50x50]}
+  students:  # each may set width, layers, heads, dropout, numbering and lr_scale,
+    # and limit its sizes, methods and ranks. The report leads with the first.
+    - {name: gru}  # untied, like most models; or your own 'my_models:make'
+    - {name: sasrec}  # tied
   seeds: [0]
-  lr_scales: [1.0]  # tried on every kind of training data alike; validation chooses
+  lr_scales: null  # multiples of the rate, tried on all data alike; null searches for your own models
   checks: 8  # validation checks, for choosing where to stop
-  mask_seen: auto  # rank without the items already seen; auto is off for text and for many repeats
+  mask_seen: auto  # rank without the items already seen; auto is off for text and many repeats
   full_recipe: null  # for the full data; null is the teachers' recipe
-  baseline_lr: 0.005  # small real samples overfit at the rate that suits a summary
+  equal_cost: true  # also train on the full data for each summary's steps and batch size
+  baseline_lr: 0.005  # for the samples, which also try three times this
   baseline_passes: 32  # over a sample, in at least 100 steps and at most the full data's
   collapse:  # measures of each teacher's and student's layers (docs/rank.md)
     classes: 100  # the commonest next tokens

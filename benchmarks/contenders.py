@@ -10,25 +10,30 @@ from torch import Tensor
 
 import farzi
 from benchmarks.problem import LR, Problem
-from farzi.engine import kernels
 from farzi.engine.layout import Weights
-from farzi.synthesis.lesson import SummaryLesson
-from farzi.training.recipe import Recipe
+from farzi.losses import kernels
+from farzi.models.model import Abilities, Model
+from farzi.models.numbering import Numbering
+from farzi.summaries.recipe import Recipe
+from farzi.training.batches import SummaryBatches
 
 BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
 
 
 def with_farzi(problem: Problem, steps: int, candidates: int = 0, **options: Any) -> Weights:
-    """Through the lesson that distillation uses."""
+    """Train on the batches that refinement uses."""
     summary = problem.summary
     recipe = Recipe(batch_events=summary.events, context=summary.context, candidates=candidates)
-    lesson = SummaryLesson(summary, recipe)
-    if lesson.batched:
-        options["batch"] = lambda data, step: lesson.batch(data, 0, step)
+    batches, tokens = SummaryBatches.of(summary, recipe, unrolled=True), problem.shape.vocabulary
+    model = Model(
+        problem.model, Numbering.in_order(tokens), Abilities(tokens, 0, True), summary.context
+    )
+    if not batches.constant:
+        options["batch"] = lambda data, step: batches.batch(data, 0, step)
     final: Weights = farzi.unroll(
-        lambda weights, batch, _: lesson.loss(problem.model, weights, batch),
+        lambda weights, batch, _: batches.loss(model, batch, weights),
         problem.weights,
-        lesson.data,
+        batches.data,
         steps=steps,
         lr=LR,
         **options,
@@ -37,7 +42,7 @@ def with_farzi(problem: Problem, steps: int, candidates: int = 0, **options: Any
 
 
 def compile_kernels() -> None:
-    """For the rest of this process."""
+    """Use compiled versions of the head's kernels for the rest of this process."""
     kernels.first_order = torch.compile(kernels.first_order, dynamic=False)
     kernels.second_order = torch.compile(kernels.second_order, dynamic=False)
 
@@ -52,6 +57,7 @@ def _gradients(loss: Tensor, weights: Weights) -> Weights:
 
 
 def with_autograd(problem: Problem, steps: int, tuned: bool = False) -> Weights:
+    """Train with Adam written out, and let autograd keep every step's graph."""
     loss, weights = problem.tuned_loss() if tuned else problem.usual_loss(), _trainable(problem)
     first = {name: torch.zeros_like(tensor) for name, tensor in weights.items()}
     second = dict(first)
@@ -67,6 +73,7 @@ def with_autograd(problem: Problem, steps: int, tuned: bool = False) -> Weights:
 
 
 def with_higher(problem: Problem, steps: int) -> Weights:
+    """Train with `higher`'s differentiable Adam."""
     import higher
 
     loss, weights = problem.usual_loss(), _trainable(problem)
@@ -81,6 +88,7 @@ def with_higher(problem: Problem, steps: int) -> Weights:
 
 
 def with_torchopt(problem: Problem, steps: int) -> Weights:
+    """Train with TorchOpt's differentiable Adam."""
     import torchopt
 
     loss, weights = problem.usual_loss(), _trainable(problem)

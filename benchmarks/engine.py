@@ -22,8 +22,8 @@ import torch
 from benchmarks.contenders import CONTENDERS, PEERS, compile_kernels
 from benchmarks.machine import RESULTS, peak_memory, processor
 from benchmarks.problem import Problem, Shape
-from farzi.devices import choose_device, seeded
-from farzi.files import write_json
+from farzi.runtime.devices import choose_device, seeded
+from farzi.runtime.files import write_json
 
 SMALL, LARGE, HUGE = Shape(10, 150, 1682), Shape(25, 200, 17_770), Shape(25, 200, 100_000)
 HEADLINE_STEPS = 200
@@ -33,6 +33,7 @@ _SAMPLED = "Farzi, 1,024 candidates"
 
 
 def plan(long: bool) -> Iterator[tuple[Shape, str, int]]:
+    """Yield the shape, the contender and the steps of each measurement."""
     rivals = ["Farzi", *PEERS]
     yield from ((SMALL, name, steps) for steps in (10, 100) for name in rivals)
     yield from ((SMALL, name, HEADLINE_STEPS) for name in rivals * _ROUNDS + _VARIANTS)
@@ -43,6 +44,7 @@ def plan(long: bool) -> Iterator[tuple[Shape, str, int]]:
 
 
 def outer_step(problem: Problem, contender: str, steps: int) -> torch.Tensor:
+    """Return a contender's meta-gradient through so many inner steps."""
     with seeded(0, problem.device):
         return problem.meta_gradient(CONTENDERS[contender](problem, steps)).cpu()
 
@@ -50,7 +52,7 @@ def outer_step(problem: Problem, contender: str, steps: int) -> torch.Tensor:
 def measure(
     shape: Shape, contender: str, steps: int, device: torch.device, cap: float
 ) -> dict[str, Any]:
-    """Start-up covers the imports and one step of a tiny problem, which loads what is lazy."""
+    """Time one outer step. Start-up covers the imports and one step of a tiny problem."""
     if contender == "Farzi, compiled":
         os.environ["FARZI_NATIVE"] = "0"  # The C kernels would stand in for the compiled ones.
     on_gpu = device.type == "cuda"
@@ -78,7 +80,7 @@ def measure(
 
 
 def agreement(device: torch.device, steps: int = 30) -> dict[str, float]:
-    """Each installed peer's relative distance from Farzi's meta-gradient, in float64."""
+    """Return each installed peer's relative distance from Farzi's meta-gradient, in float64."""
     problem = Problem(SMALL, device, torch.float64)
     ours, errors = outer_step(problem, "Farzi", steps), {}
     for peer in PEERS:
@@ -90,7 +92,7 @@ def agreement(device: torch.device, steps: int = 30) -> dict[str, float]:
 
 
 def product_rate(device: torch.device) -> float:
-    """The best floating-point operations a second on a large square product."""
+    """Return the most floating-point operations a second on a large square product."""
     size = 8192 if device.type == "cuda" else 1536
     matrix, times = torch.randn(size, size, device=device), []
     for _ in range(15):
@@ -109,6 +111,7 @@ def _in_own_process(request: Any, options: list[str]) -> Any:
 
 
 def main() -> None:
+    """Take every measurement, and record them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--cap-gb", type=float, default=10, help="memory above start-up")

@@ -11,12 +11,13 @@ from benchmarks.machine import RESULTS
 from benchmarks.pages import DOCS, fill, markdown_table
 from benchmarks.problem import WIDTH, Shape
 from farzi.engine.schedule import forward_steps
-from farzi.files import read_json
+from farzi.runtime.files import read_json
 
 _FORWARD_PRODUCTS, _REVERSE_PRODUCTS = 5, 11
 
 
 def main() -> None:
+    """Rewrite the engine's tables and chart from the recorded run."""
     record = read_json(RESULTS / "engine-cpu.json")
     runs = pd.DataFrame(record["runs"]).assign(shape=lambda t: [str(Shape(*s)) for s in t["shape"]])
     best = runs.groupby(["shape", "contender", "steps"], sort=False).agg(

@@ -8,68 +8,86 @@ It takes that run's first refined 50x50 summary, and rewrites the table in docs/
 import sys
 import tempfile
 from collections import defaultdict
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import torch
+from torch import Tensor
 
 import farzi
 from benchmarks.machine import RESULTS
 from benchmarks.pages import fill, markdown_table
 from farzi.data.dataset import Dataset
 from farzi.data.store import load_dataset
-from farzi.evaluation.examiner import Examiner
-from farzi.files import read_json, write_json
-from farzi.parallel import Job, run_jobs
-from farzi.progress import Progress, silent
-from farzi.synthesis.lesson import SummaryLesson
+from farzi.losses.logits import Logits
+from farzi.losses.sampled import Candidates
+from farzi.models.factory import ModelFactory
+from farzi.runtime.devices import CPU
+from farzi.runtime.files import read_json, write_json
+from farzi.runtime.jobs import Job, run_jobs
+from farzi.runtime.progress import Progress, silent
+from farzi.scoring.evaluator import Evaluator
+from farzi.summaries.targets import Batch, FactoredTargets
 from farzi.training.fitting import fit
 
 ROWS_A_POSITION = (1, 10, 30, 100)
 SEEDS = (0, 1, 2)
 
 
-def lesson_from_export(summary: farzi.Summary, path: Path) -> SummaryLesson:
-    """A lesson whose targets are the exported rows' alone.
+@dataclass(frozen=True)
+class CountedTargets(FactoredTargets):
+    """How often an export has each token as each position's target, held in `latent`.
 
     Rows with one prefix share a forward pass, which gives the gradient of training on each.
     """
-    names, lesson = summary.token_names(), SummaryLesson(summary, summary.recipe)
+
+    def for_training(self, *, sampled: bool, unrolled: bool) -> Batch:
+        """Return the counts as they are."""
+        return {"distributions": self.latent.flatten(0, 1)}
+
+    @staticmethod
+    def loss(logits: Logits, batch: Batch, weight: Tensor, candidates: Candidates | None) -> Tensor:
+        """Return the mean cross-entropy over the exported rows of a batch."""
+        totals = batch["distributions"].sum(dim=1)
+        shares = batch["distributions"] / totals[:, None].clamp_min(1)
+        return logits.cross_entropy(shares, totals / totals.sum())
+
+
+def summary_from_export(summary: farzi.Summary, path: Path) -> farzi.Summary:
+    """Return the summary with the exported rows' targets in place of its own."""
+    summary, names = summary.in_rows(summary.recipe.context), summary.token_names()
+    assert summary.tokens is not None
     column, places = {name: number for number, name in enumerate(names)}, defaultdict(list)
-    for sequence, tokens in enumerate(lesson.data["tokens"].tolist()):
+    for sequence, tokens in enumerate(summary.tokens.tolist()):
         for position in range(len(tokens)):
-            places[tuple(names[token] for token in tokens[: position + 1])].append(
-                (sequence, position)
-            )
-    counts = np.zeros(lesson.data["distributions"].shape, dtype=np.float32)
+            prefix = tuple(names[token] for token in tokens[: position + 1])
+            places[prefix].append((sequence, position))
+    counts = np.zeros((*summary.size, len(names)), dtype=np.float32)
     for batch in pq.ParquetFile(path).iter_batches():
         for row in batch.to_pylist():
             counts[(*places[tuple(row["prefix"])][0], column[row["target"]])] += 1
-    totals = torch.from_numpy(counts.sum(axis=-1))
-    lesson.data.update(
-        scored=totals, distributions=torch.from_numpy(counts) / totals[..., None].clamp_min(1)
-    )
-    return lesson
+    return replace(summary, targets=CountedTargets(torch.from_numpy(counts), summary.decoder))
 
 
 def score(
     dataset: Dataset, summary: farzi.Summary, rows: int | None, seed: int, progress: Progress
 ) -> float:
-    lesson = SummaryLesson(summary, summary.recipe)
+    """Return a SASRec student's test nDCG@100, on so many exported rows or on the summary."""
     if rows:
         with tempfile.TemporaryDirectory() as folder:
             farzi.export(summary, path := Path(folder) / "rows.parquet", rows=rows, seed=seed)
-            lesson = lesson_from_export(summary, path)
-    validation, test = (
-        Examiner(dataset, part, True, torch.device("cpu")) for part in ("validation", "test")
-    )
-    run = fit(farzi.Architecture(), lesson, summary.recipe, validation, seed=seed, checks=8)
-    return test.score_model(run.model(), run.checkpoints[run.best]).value("ndcg_at_100")
+            summary = summary_from_export(summary, path)
+    validation, test = (Evaluator(dataset, part, True, CPU) for part in ("validation", "test"))
+    student = ModelFactory.of("sasrec", dataset.corpus, summary.recipe.context)
+    run = fit(student, summary, summary.recipe, validation, seed=seed, checks=8)
+    return test.score(run.model(student, CPU)).value("ndcg_at_100")
 
 
 def main(workspace: Path) -> None:
+    """Score exports of each size, record the scores, and fill the page."""
     dataset = load_dataset(workspace / "data" / "ingested")
     index = read_json(workspace / "data" / "summaries" / "summaries.json")["summaries"]
     name = next(each["name"] for each in index if each["name"].startswith("farzi-labelled-50x50"))

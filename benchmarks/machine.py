@@ -15,7 +15,7 @@ def _field(file: str, name: str) -> str | None:
 
 
 def peak_memory() -> int:
-    """The most bytes that this process has held."""
+    """Return the most bytes that this process has held."""
     if kilobytes := _field("/proc/self/status", "VmHWM"):  # Unlike ru_maxrss, it is not inherited.
         return 1024 * int(kilobytes.split()[0])
     unit = 1 if sys.platform == "darwin" else 1024
@@ -23,6 +23,7 @@ def peak_memory() -> int:
 
 
 def processor() -> str:
+    """Describe this machine's cores."""
     return (
         f"{os.cpu_count()} cores of {_field('/proc/cpuinfo', 'model name') or platform.machine()}"
     )

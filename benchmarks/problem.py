@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.func import functional_call
 from torch.nn.functional import cross_entropy
 
 from farzi.engine.layout import Weights
 from farzi.models.architecture import Architecture
-from farzi.models.registry import build_model
-from farzi.synthesis.summary import Summary
-from farzi.training.lessons import encode, encode_tokens
+from farzi.models.builtin import SASRec
+from farzi.runtime.devices import CPU, seeded
+from farzi.summaries.summary import Summary
 
 LR = 0.01
 RANK = 8
@@ -20,6 +21,8 @@ WIDTH = 32
 
 
 class Shape(NamedTuple):
+    """The size of a benchmark's summary and of its vocabulary."""
+
     sequences: int
     length: int
     vocabulary: int
@@ -30,6 +33,8 @@ class Shape(NamedTuple):
 
 @dataclass
 class Problem:
+    """A student, a random summary and a real batch, which are the same for every contender."""
+
     shape: Shape
     device: torch.device
     dtype: torch.dtype = torch.float32
@@ -37,7 +42,8 @@ class Problem:
     def __post_init__(self) -> None:
         sequences, length, vocabulary = self.shape
         generator = torch.Generator().manual_seed(0)
-        self.model = build_model(Architecture(width=WIDTH), vocabulary, length - 1, seed=0)
+        with seeded(0, CPU):
+            self.model = SASRec(Architecture(width=WIDTH), vocabulary, length - 1)
         self.model.to(self.device, self.dtype)
         self.weights = {name: tensor.detach() for name, tensor in self.model.named_parameters()}
         latent, decoder = (
@@ -49,35 +55,42 @@ class Problem:
         )
         self._real = torch.randint(vocabulary, (8, min(length, 50)), generator=generator)
 
+    def encode(self, weights: Weights, inputs: Tensor) -> Tensor:
+        """Return the hidden states for embedded inputs."""
+        hidden: Tensor = functional_call(self.model, weights, (inputs,))
+        return hidden
+
     def distributions(self) -> Tensor:
+        """Return the summary's distributions, which are differentiable for its factors."""
         return (self.summary.latent @ self.summary.decoder).softmax(dim=-1)
 
     def usual_loss(self) -> Callable[[Weights], Tensor]:
-        """The inner loss as PyTorch's users write it. Its inputs are sliced once, not each step."""
+        """Return the inner loss as PyTorch's users write it, with its inputs sliced once."""
         distributions = self.distributions()
         inputs, targets = distributions[:, :-1].contiguous(), distributions[:, 1:].flatten(0, 1)
 
         def loss(weights: Weights) -> Tensor:
-            hidden = encode(self.model, weights, inputs @ weights["embedding"])
+            hidden = self.encode(weights, inputs @ weights["embedding"])
             return cross_entropy(hidden.flatten(0, 1) @ weights["embedding"].T, targets)
 
         return loss
 
     def tuned_loss(self) -> Callable[[Weights], Tensor]:
-        """The same loss as `logsumexp(hEᵀ) - h·(XE)`, which needs fewer dense tensors."""
+        """Return the same loss as `logsumexp(hEᵀ) - h·(XE)`, which needs fewer dense tensors."""
         distributions = self.distributions()
 
         def loss(weights: Weights) -> Tensor:
             mixed = distributions @ weights["embedding"]
-            hidden = encode(self.model, weights, mixed[:, :-1])
+            hidden = self.encode(weights, mixed[:, :-1])
             normalizer = (hidden @ weights["embedding"].T).logsumexp(dim=-1)
             return (normalizer - (hidden * mixed[:, 1:]).sum(dim=-1)).mean()
 
         return loss
 
     def meta_gradient(self, trained: Weights) -> Tensor:
+        """Return the gradient of the trained student's real loss for the summary's factors."""
         real = self._real.to(self.device)
-        hidden = encode_tokens(self.model, trained, real[:, :-1]).flatten(0, 1)
+        hidden = self.encode(trained, trained["embedding"][real[:, :-1]]).flatten(0, 1)
         loss = cross_entropy(hidden @ trained["embedding"].T, real[:, 1:].ravel())
         gradients = torch.autograd.grad(loss, [self.summary.latent, self.summary.decoder])
         return torch.cat([gradient.ravel() for gradient in gradients])

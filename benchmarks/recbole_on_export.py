@@ -44,6 +44,7 @@ SETTINGS = {
 
 
 def main(export: Path, ingested: Path) -> None:
+    """Train RecBole's SASRec on an export, and print its test scores."""
     ids = pq.read_table(ingested / "vocabulary.parquet")["id"].to_pylist()
     users = [
         [ids[token] for token in tokens]

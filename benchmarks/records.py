@@ -7,9 +7,8 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.machine import RESULTS
-from farzi.evaluation.columns import GROUP
+from farzi.experiments.results import GROUP, Results, write_csv
 from farzi.report.answer import model_search
-from farzi.report.results import Results, write_csv
 
 
 def record(workspace: Path) -> None:
@@ -30,17 +29,16 @@ def record(workspace: Path) -> None:
     for name, rows in tables.items():
         if len(rows):
             write_csv(rows, folder / f"{name}.csv")
-    if workspace.name == "widths":
-        shutil.copy(workspace / "data" / "scaling.json", folder)
 
 
 def load(preset: str, name: str = "table") -> pd.DataFrame:
+    """Read one of a preset's recorded tables."""
     table = pd.read_csv(RESULTS / preset / f"{name}.csv")
     return table.fillna(dict.fromkeys(GROUP, ""))
 
 
 def find(table: pd.DataFrame, method: str, **columns: object) -> Any:
-    """The first row with these values. The first student is the one that a run leads with."""
+    """Return the first row with these values, which is that of the first student."""
     rows = table[table.method == method]
     for column, value in columns.items():
         rows = rows[rows[column] == value]
@@ -48,5 +46,5 @@ def find(table: pd.DataFrame, method: str, **columns: object) -> Any:
 
 
 def gain(row: Any, digits: int = 2) -> str:
-    """What refinement added, with its interval."""
+    """Write what refinement added, with its interval."""
     return "{:+.{d}f} ({:+.{d}f} to {:+.{d}f})".format(row.gain, row.low, row.high, d=digits)

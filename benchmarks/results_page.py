@@ -12,7 +12,11 @@ from benchmarks import paper_tables, study_tables
 from benchmarks.pages import fill
 from benchmarks.records import record
 
-PAGES = {"results.md": paper_tables.BLOCKS, **study_tables.PAGES}
+PAGES = {
+    "results.md": paper_tables.BLOCKS,
+    "../README.md": {"headline": paper_tables.headline_table},
+    **study_tables.PAGES,
+}
 
 if __name__ == "__main__":
     for workspace in sys.argv[1:]:

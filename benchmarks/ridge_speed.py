@@ -17,12 +17,12 @@ import torch
 
 from benchmarks.machine import RESULTS, processor
 from benchmarks.pages import fill, markdown_table
-from farzi.files import write_json
 from farzi.ridge import kip
 from farzi.ridge.algebra import Floats
 from farzi.ridge.settings import FeatureSettings, Kind, Kip
 from farzi.ridge.study import Study
 from farzi.ridge.vectors import read_vectors
+from farzi.runtime.files import write_json
 
 PER_CLASS, MARGIN, HELD_OUT = 50, 0.5, 10_000
 KINDS: tuple[Kind, ...] = ("linear", "leaky-relu", "fourier")
@@ -31,7 +31,7 @@ _CHECKED = (0, 1, 2, 3, 5, 8, 12, 18, 27, 40, 60, 100)
 
 
 def time_kip(study: Study, settings: Kip, good: Callable[[Floats], bool], limit: float) -> Any:
-    """Its steps and seconds, without the checks; None if it passes `limit` or never gets there."""
+    """Return KIP's steps and seconds, or None if it passes `limit` or never gets there."""
     problem, spent, started = study.problem, 0.0, perf_counter()
     for step, x in enumerate(kip.kip_steps(problem, PER_CLASS, settings, 0)):
         spent += perf_counter() - started
@@ -48,6 +48,7 @@ def time_kip(study: Study, settings: Kip, good: Callable[[Floats], bool], limit:
 
 
 def measure(study: Study) -> dict[str, Any]:
+    """Time the closed form and KIP for one feature map."""
     x, y = study.vectors.x_test, study.vectors.y_test
     accuracy = partial(study.problem.accuracy, x=x.reshape(len(x), -1), y=y)
     closed = [study.closed_form(PER_CLASS, "real", 0.0, 1e-6).values for _ in range(3)]
@@ -72,6 +73,7 @@ def _row(kind: str, run: dict[str, Any]) -> list[str]:
 
 
 def main(folder: Path | None) -> None:
+    """Take every measurement, record them, and fill the page."""
     every = read_vectors(folder)
     x, y = every.x_train, every.y_train
     vectors = every._replace(

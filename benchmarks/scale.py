@@ -24,14 +24,14 @@ from benchmarks.machine import RESULTS, peak_memory, processor
 from benchmarks.pages import fill, markdown_table
 from farzi.data.ingestion import ingest
 from farzi.data.store import load_dataset, save_dataset
-from farzi.files import read_json, write_json
+from farzi.runtime.files import read_json, write_json
 
 EVENTS, USERS, ITEMS = 100_000_000, 480_000, 17_770
 _PIECE = 1_000_000
 
 
 def generate(folder: Path, events: int) -> None:
-    """Rows in no order, with skewed users and items: the hardest case for grouping and sorting."""
+    """Write rows in no order, with skewed users and items, which are the hardest to group."""
     random, users = np.random.default_rng(0), USERS * events // EVENTS
     schema = pa.schema(dict.fromkeys(["user_id", "item_id", "rating", "timestamp"], pa.int64()))
     with pyarrow.csv.CSVWriter(folder / "log.csv", schema) as writer:
@@ -43,7 +43,7 @@ def generate(folder: Path, events: int) -> None:
 
 
 def read_and_split(folder: Path) -> dict[str, Any]:
-    """What the `ingest` stage does."""
+    """Do what the `ingest` stage does."""
     log = folder / "log.csv"
     dataset = ingest(log, farzi.Reading(), farzi.Filters(), farzi.Split(), notify=print)
     save_dataset(dataset, folder / "dataset")
@@ -51,28 +51,33 @@ def read_and_split(folder: Path) -> dict[str, Any]:
 
 
 def train_and_distil(folder: Path) -> dict[str, Any]:
-    import torch
-
-    from farzi.progress import silent
+    """Train a teacher briefly, then refine a large summary for a few steps."""
+    from farzi.models.factory import ModelFactory
+    from farzi.runtime.devices import CPU
+    from farzi.scoring.evaluator import Evaluator
     from farzi.synthesis.distiller import distill_summary
     from farzi.synthesis.settings import Distillation
-    from farzi.training.teachers import train_teacher
+    from farzi.training.fitting import fit
+    from farzi.training.teachers import Teacher
 
-    dataset, cpu = load_dataset(folder / "dataset"), torch.device("cpu")
-    recipe = farzi.Recipe(steps=100, candidates=1024)
-    teacher = train_teacher(
-        dataset, farzi.Architecture(), recipe, silent, seed=0, number=0, device=cpu, checks=1
+    dataset, recipe = load_dataset(folder / "dataset"), farzi.Recipe(steps=100, candidates=1024)
+    masked, model = (
+        dataset.masks_seen("auto"),
+        ModelFactory.of("sasrec", dataset.corpus, recipe.context),
     )
+    run = fit(model, None, recipe, Evaluator.for_checks(dataset, masked, CPU), seed=0, checks=1)
     settings = Distillation(
         size="500x200",
         recipe=farzi.StudentRecipe(steps=40, candidates=1024),
         refinement=farzi.Refinement(steps=5, checks=1),
     )
-    _, history = distill_summary(dataset, [teacher], settings)
+    _, history = distill_summary(
+        dataset, [Teacher(model, run)], settings, masked=masked, device=CPU
+    )
     return {
         "memory_mapped": isinstance(dataset.corpus.tokens, np.memmap),
         "outer_losses": history.losses,
-        "teacher_events_a_second": recipe.steps * recipe.batch_events / teacher.seconds,
+        "teacher_events_a_second": recipe.steps * recipe.batch_events / run.seconds,
     }
 
 
@@ -83,6 +88,7 @@ def _timed(work: Callable[[Path], dict[str, Any]], folder: Path) -> dict[str, An
 
 
 def measure(work: Callable[[Path], dict[str, Any]], folder: Path) -> dict[str, Any]:
+    """Run `work` in a process of its own, and add its time and peak memory to its result."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         result = pool.submit(_timed, work, folder).result()
     print(json.dumps(result), flush=True)
@@ -90,7 +96,7 @@ def measure(work: Callable[[Path], dict[str, Any]], folder: Path) -> dict[str, A
 
 
 def netflix_cost(teacher_rate: float) -> str:
-    """The paper's run: 50 teachers, and 4,000 outer steps of 200 inner ones at 25x200."""
+    """Estimate the paper's run: 50 teachers, and 4,000 outer steps of 200 inner ones at 25x200."""
     runs = read_json(RESULTS / "engine-cpu.json")["runs"]
     wanted = [25, 200, ITEMS], "Farzi", 200
     (step,) = [r["seconds"] for r in runs if (r["shape"], r["contender"], r["steps"]) == wanted]
@@ -107,6 +113,7 @@ def netflix_cost(teacher_rate: float) -> str:
 
 
 def main() -> None:
+    """Take every measurement, record them, and fill the pages."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="for the temporary files")
     runs = {}

@@ -4,62 +4,15 @@ import pandas as pd
 
 from benchmarks.machine import RESULTS
 from benchmarks.pages import markdown_table
-from benchmarks.records import find, gain, load
-from farzi.files import read_json
+from benchmarks.records import find, load
 from farzi.report.templates import in_bytes, measured
 
 _METRIC = "ndcg_at_100"
-_PUBLISHED_RIVALS = {  # nDCG@100 with SGD and with Adam, from the paper's table 2
-    "dc": (9.84, 12.51),
-    "mm": (10.85, 16.47),
-    "mtt": (13.03, 14.66),
-    "farzi": ("", 17.91),
-}
-_PUBLISHED_STUDENTS = {  # HR@10 of SASRec, GRU4Rec and FMLP, from its table 1
-    "": (18.23, 21.20, 17.28),
-    "sasrec": (19.61, 19.93, 17.81),
-    "gru4rec": (18.23, 22.16, 20.14),
-}
 _PUBLISHED_RIDGE = {"linear": 86.41, "leaky-relu": 93.89, "fourier": 93.82}
 
 
-def rivals() -> str:
-    table = load("rivals")
-    rows: list[list[object]] = []
-    for method in ("random", "tied-start"):
-        rows.append([method, "", measured(find(table, method), _METRIC), "", "", ""])
-    for _, row in table[table.gain.notna()].iterrows():
-        sgd, own = "sgd" in row.variant, row.method == "farzi" and "teachers" not in row.variant
-        name = row.method + (", from teachers" if "teachers" in row.variant else "")
-        published = "" if own else _PUBLISHED_RIVALS[row.method][not sgd]
-        values = [measured(row, _METRIC), gain(row), f"{row.distill_seconds:.0f} s", published]
-        rows.append([name, "SGD" if sgd else "Adam", *values])
-    header = ["Objective", "Inside", "nDCG@100", "Gain on the start", "Time", "Published, 50x150"]
-    return markdown_table(header, rows)
-
-
-def variants(preset: str, default: str) -> str:
-    table = load(preset)
-    rows = [
-        [row.variant or default, measured(row, _METRIC), gain(row), f"{row.distill_seconds:.0f} s"]
-        for _, row in table[table.gain.notna()].iterrows()
-    ]
-    return markdown_table(["Setting", "nDCG@100", "Gain on its start", "Time"], rows)
-
-
-def teacher_by_student() -> str:
-    table, students, rows = load("teacher-by-student"), ("sasrec", "gru4rec", "fmlp"), []
-    for teacher, published in _PUBLISHED_STUDENTS.items():
-        method = "farzi-labelled" if teacher else "full"
-        found = [find(table, method, teacher=teacher, student=student) for student in students]
-        cells = [
-            f"{measured(r, 'hr_at_10')} ({p:.2f})" for r, p in zip(found, published, strict=True)
-        ]
-        rows.append([teacher or "Full data", *cells])
-    return markdown_table(["Teacher", *students], rows)
-
-
 def deciles() -> str:
+    """Give HR@100 by the popularity of the user and of the item."""
     table = load("ml-100k", "strata").query("student_settings == 'sasrec' and variant == ''")
     table = table[table["size"].isin(["full", "50x50"])]
     rows = [
@@ -71,49 +24,8 @@ def deciles() -> str:
     return markdown_table(["Decile", *map(str, range(1, 11))], rows)
 
 
-def search() -> str:
-    rows = [
-        [
-            f"{row.series} {row.size}",
-            f"{row.spearman:.2f}",
-            row.pick,
-            f"{row.regret:.2f}",
-            f"{row.speed_up:.1f}x",
-            f"{row.seconds_saved / 60:.0f} min",
-            f"{row.break_even:.1f}",
-        ]
-        for row in load("model-search", "search").itertuples()
-    ]
-    header = ["Trained on", "Spearman", "Pick", "Regret", "Speed-up", "Time saved", "Break-even"]
-    return markdown_table(header, rows)
-
-
-def search_settings() -> str:
-    table = load("model-search").query("student_settings != ''")
-    wide = table.pivot(index="student_settings", columns="method", values="validation")
-    wide = wide[["full", "soft-label", "random"]].sort_values("full", ascending=False)
-    rows = [[name, *(f"{value:.2f}" for value in row)] for name, row in wide.iterrows()]
-    return markdown_table(["Student", *wide.columns], rows)
-
-
-def law() -> str:
-    (fitted,) = [
-        law for law in read_json(RESULTS / "widths" / "scaling.json")["laws"] if "alpha" in law
-    ]
-    rows = []
-    for name, ends in fitted["intervals"].items():
-        value = "not determined" if name in fitted["not_determined"] else f"{fitted[name]:.3g}"
-        rows.append(
-            [name, value, " to ".join("no limit" if e is None else f"{e:.3g}" for e in ends)]
-        )
-    check = (
-        "Fitted without the largest size, it predicts {predicted:.3f} there against {measured:.3f}."
-    )
-    table = markdown_table(["Constant", "Value", "95% interval"], rows)
-    return f"{table}\n\n{check.format(**fitted['held_out'])}"
-
-
 def sampled() -> str:
+    """Give the scores of students that sampled their candidates."""
     table = load("sampled")
     rows = [
         [row.method, row["size"], measured(row, _METRIC)]
@@ -123,6 +35,7 @@ def sampled() -> str:
 
 
 def ranks(preset: str, metric: str) -> str:
+    """Give quality against bytes, over ranks and precisions."""
     table = load(preset).query("method == 'soft-label'").sort_values("bytes")
     rows = [
         [
@@ -138,6 +51,7 @@ def ranks(preset: str, metric: str) -> str:
 
 
 def layers() -> str:
+    """Give the collapse measures of SASRec's last hidden state."""
     table = load("ml-100k", "layers").query(
         "layer == 'head' and student_settings in ['sasrec', '']"
     )
@@ -159,6 +73,7 @@ def layers() -> str:
 
 
 def ridge() -> str:
+    """Give the accuracy of each ridge method on MNIST."""
     table, rows = pd.read_csv(RESULTS / "ridge" / "table.csv"), []
     for features, group in table.query("metric == 'accuracy'").groupby("features", sort=False):
         full = f"{find(group, 'full').value:.2f} ({_PUBLISHED_RIDGE[features]})"
@@ -173,14 +88,7 @@ def ridge() -> str:
 
 PAGES = {
     "studies.md": {
-        "rivals": rivals,
-        "inner-loop": lambda: variants("inner-loop", "window=10"),
-        "trajectories": lambda: variants("trajectories", "teachers=8"),
-        "teacher-by-student": teacher_by_student,
         "deciles": deciles,
-        "search": search,
-        "search-settings": search_settings,
-        "law": law,
         "sampled": sampled,
     },
     "rank.md": {

@@ -23,6 +23,8 @@ Solution = list[Tensor]
 
 @dataclass(frozen=True)
 class Problem:
+    """A deep ReLU network with free inputs, a squared loss and weight decay."""
+
     classes: int = 10
     layers: int = 4
     per_class: int = 50
@@ -30,25 +32,29 @@ class Problem:
 
     @property
     def labels(self) -> Tensor:
+        """Return the class of each free input."""
         return torch.arange(self.classes).repeat_interleave(self.per_class)
 
     def inputs(self, solution: Solution) -> list[Tensor]:
-        """What each layer is given."""
+        """Return what each layer is given."""
         inputs = solution[:1]
         for weight in solution[1:-1]:
             inputs.append((inputs[-1] @ weight.T).relu())
         return inputs
 
     def loss(self, solution: Solution) -> Tensor:
+        """Return the regularised loss."""
         errors = self.inputs(solution)[-1] @ solution[-1].T - torch.eye(self.classes)[self.labels]
         penalty = torch.stack([matrix.square().sum() for matrix in solution]).sum()
         return (errors.square().sum() / len(errors) + self.decay * penalty) / 2
 
     def measures(self, solution: Solution) -> list[farzi.Collapse]:
+        """Return the collapse measures of each layer."""
         layers = zip(self.inputs(solution), solution[1:], strict=True)
         return [farzi.measure_collapse(inputs, self.labels, weight) for inputs, weight in layers]
 
     def train(self, seed: int, steps: int = 20_000, width: int = 30, lr: float = 0.5) -> Solution:
+        """Return the solution that gradient descent finds from a random start."""
         random = torch.Generator().manual_seed(seed)
         solution = [torch.randn(len(self.labels), width, generator=random)]
         for outputs in [*[width] * (self.layers - 1), self.classes]:
@@ -61,7 +67,7 @@ class Problem:
         return [matrix.detach() for matrix in solution]
 
     def collapsed(self) -> tuple[Solution, float]:
-        """The best fully collapsed solution, and its loss by formula."""
+        """Return the best fully collapsed solution, and its loss by formula."""
         eye, constant = (
             torch.eye(self.classes).double(),
             self._decays * self.classes ** (self.layers + 1),
@@ -69,7 +75,7 @@ class Problem:
         return self._best([eye] * self.layers, lambda t: 1 / (2 + 2 * t**self.layers / constant))
 
     def low_rank(self) -> tuple[Solution, float]:
-        """The solution of rank r from the complete graph on r vertices, with a class an edge."""
+        """Return the solution of rank r from the complete graph on r vertices, a class an edge."""
         r = math.ceil(math.sqrt(2 * self.classes))
         edges = torch.tensor(list(itertools.combinations(range(r), 2)))
         assert len(edges) == self.classes, "The classes must number r(r - 1)/2."
@@ -105,6 +111,7 @@ class Problem:
 
 
 def table(problem: Problem, seeds: range) -> str:
+    """Compare both closed forms with a trained solution for each seed, as Markdown."""
     solutions = {
         "Full collapse": problem.collapsed()[0],
         "Low rank, by formula": problem.low_rank()[0],

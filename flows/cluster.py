@@ -14,19 +14,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from farzi.errors import require
-from farzi.files import cache_folder
-from farzi.progress import Progress
-from farzi.tasks.context import Context
-from farzi.tasks.servers import HOST, free_port, prefect_server, prefect_variables
+from farzi.runtime.files import cache_folder
+from farzi.runtime.progress import Progress
 from farzi.tasks.stages import main
+from farzi.tasks.support.context import Context
+from farzi.tasks.support.servers import HOST, free_port, prefect_server, prefect_variables
 
 if TYPE_CHECKING:
-    from farzi.parallel import Job
+    from farzi.runtime.jobs import Job
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "DO_NOT_TRACK": "true"}
 
 
 def run_on_ray(context: Context, jobs: "Sequence[Job[Any]]", progress: Progress) -> list[Any]:
+    """Run a stage's jobs on the cluster that its settings name, starting what is missing."""
     require(
         find_spec("prefect_ray"), "runtime.ray needs Farzi's `ray` extra: pip install '.[ray]'."
     )
@@ -55,7 +56,7 @@ def run_on_ray(context: Context, jobs: "Sequence[Job[Any]]", progress: Progress)
 
 @contextmanager
 def loopback_variables() -> Iterator[dict[str, str]]:
-    """The environment in which Ray talks to this machine alone.
+    """Yield the environment in which Ray talks to this machine alone.
 
     By default it asks cloud metadata addresses where it runs, unless its home folder says so, and
     finds its own address by way of a public one. The user's token stays in reach from that home.

@@ -10,11 +10,12 @@ from prefect.artifacts import create_image_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
 from farzi.errors import PassingFault
-from farzi.tasks.runner import WORKSPACE_VARIABLE
-from farzi.tasks.workspace import Workspace
+from farzi.tasks.support.commands import WORKSPACE_VARIABLE
+from farzi.tasks.support.workspace import Workspace
 
 
 def home_workspace() -> Workspace:
+    """Return the workspace that this flow serves."""
     return Workspace(Path(os.environ.get(WORKSPACE_VARIABLE, ".")).resolve())
 
 
@@ -23,7 +24,7 @@ def _may_pass(task: Any, task_run: Any, state: State[Any]) -> bool:
 
 
 def retried_task(name: str) -> Any:
-    """A task that is tried again after a passing fault, and goes on from its snapshots.
+    """Make a task that is tried again after a passing fault, and goes on from its snapshots.
 
     A wrong setting or a bug fails at once. Prefect caches nothing: DVC alone decides what to skip.
     """
@@ -37,7 +38,7 @@ def retried_task(name: str) -> Any:
 
 
 def publish(key: str, title: str, rows: list[dict[str, Any]], plot: Path) -> None:
-    """A table and a plot on the flow run's page. The plot is embedded, so it needs no server."""
+    """Put a table and a plot on the flow run's page. The plot is embedded, to need no server."""
     create_table_artifact(rows, key=key, description=title)
     image = f"data:image/png;base64,{base64.b64encode(plot.read_bytes()).decode()}"
     create_image_artifact(image, key=f"{key}-plot", description=title)

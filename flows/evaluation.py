@@ -7,25 +7,30 @@ from typing import Annotated, Any
 
 import pandas as pd
 from prefect import flow, get_run_logger
+from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 from pydantic import Field, NonNegativeInt
 
 from farzi.errors import require
-from farzi.evaluation.metrics import METRIC_NAMES
-from farzi.files import file_digest, settings_digest
+from farzi.experiments.results import write_csv
 from farzi.flows.common import home_workspace, publish, retried_task
 from farzi.report.figures import bar_chart
-from farzi.report.results import write_csv
-from farzi.tasks.runner import run_module
-from farzi.tasks.tracking import Tracker
+from farzi.runtime.files import file_digest, settings_digest
+from farzi.scoring.metrics import METRIC_NAMES
+from farzi.tasks.support.commands import run_module
+from farzi.tasks.support.tracking import Tracker
 
 _SOURCES = {"summary": "metrics", "full data": "full_data"}
 
 
 @retried_task("{student}, seed {seed}")  # type: ignore[untyped-decorator]
-def train_students(summary: Path, data: list[str], student: str, seed: int) -> Any:
+def train_students(
+    summary: Path, data: list[str], student: str, seed: int, numbering: str | None
+) -> Any:
+    """Run `farzi evaluate` for one student and one seed, and return its JSON."""
     words = ["farzi", "evaluate", str(summary), "--json", f"--student={student}", f"--seed={seed}"]
     words += [f"--data={name}" for name in data]
+    words += [f"--numbering={numbering}"] if numbering else []
     output = run_module(words, home_workspace().root, get_run_logger().info)
     return json.JSONDecoder().raw_decode(output, f"\n{output}".index("\n{\n"))[0]
 
@@ -36,23 +41,33 @@ def evaluate(
     data: Annotated[list[str], Field(min_length=1)] = ["data/ingested"],  # noqa: B006
     students: Annotated[list[str], Field(min_length=1)] = ["sasrec"],  # noqa: B006
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0],  # noqa: B006
+    numbering: str | None = None,
 ) -> str:
     """Train fresh students on a summary and on its full data. Returns the path of their table.
 
     Args:
         summary: The summary file. A relative path starts from the workspace.
         data: What it was distilled from: files, a named source, or a run's `data/ingested`.
-        students: Models, by name or as module:Class.
+        students: Models, by name or as module:name.
         seeds: One student of each model is trained for each.
+        numbering: A JSON file of your own models' number for each of your ids.
     """
     home = home_workspace()
     path = home.user_path(summary)
     require(path.is_file(), f"summary: {path} is not a file.")
-    settings = {"summary": summary, "data": data, "students": students, "seeds": seeds}
+    settings = {
+        "summary": summary,
+        "data": data,
+        "students": students,
+        "seeds": seeds,
+        "numbering": numbering,
+    }
     tracker, rows = Tracker(home, uuid.uuid4().hex, flow_run.name or path.name), []
+    verdicts = []
     with tracker.stage("evaluate", {"evaluate": settings}):
         for student, seed in ((student, seed) for student in students for seed in seeds):
-            result = train_students(path, data, student, seed)
+            result = train_students(path, data, student, seed, numbering)
+            verdicts.append(f"- Seed {seed}: {result['verdict']}")
             for source, key in _SOURCES.items():
                 row = {"student": student, "trained on": source, "seed": seed}
                 values = {name: v for name, v in result[key].items() if isinstance(v, float)}
@@ -67,4 +82,7 @@ def evaluate(
         bar_chart(bars, f"Test {METRIC_NAMES[metric]}", table.with_suffix(".png"))
         tracker.log(files=[table, table.with_suffix(".png")], overall=True)
     publish("evaluation", f"Students of {path.name}, on test data", rows, table.with_suffix(".png"))
+    create_markdown_artifact(
+        "\n".join(verdicts), key="verdict", description="Each student's verdict"
+    )
     return str(table)

@@ -12,11 +12,11 @@ from prefect.logging.handlers import APILogWorker
 from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 
-from farzi.console import say
 from farzi.errors import FarziError, PassingFault, require
-from farzi.parallel import Job
-from farzi.progress import Progress, silent
-from farzi.tasks.context import Context
+from farzi.runtime.console import say
+from farzi.runtime.jobs import Job
+from farzi.runtime.progress import Progress, silent
+from farzi.tasks.support.context import Context
 
 _POLL_SECONDS = 0.5
 _RESTARTS = 10  # of a job whose worker or node dies; it goes on from its snapshot
@@ -31,6 +31,7 @@ class _Parcel:
 
 @task(task_run_name="{parcel.job.name}", cache_policy=NO_CACHE, persist_result=False)
 def run_job(parcel: _Parcel) -> Any:
+    """Run one job on a Ray worker."""
     return parcel.job.run(progress=silent)
 
 
@@ -41,6 +42,7 @@ def run_jobs(
     address: str,
     options: dict[str, Any],
 ) -> list[Any]:
+    """Run each job as a task, the longest first, and return their results in the order given."""
     runtime = context.parameters.runtime
     results: list[Any] = []  # not returned by the flow, which would search it for futures
     wanted = {"CPU": runtime.threads or 1, "GPU": runtime.gpus}

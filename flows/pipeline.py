@@ -7,15 +7,16 @@ from prefect import flow, get_run_logger
 from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 
-from farzi.files import read_json
 from farzi.flows.common import home_workspace, publish, retried_task
-from farzi.tasks.parameters import load_parameters
-from farzi.tasks.runner import occupied, reproduce_stage, stage_graph
-from farzi.tasks.workspace import Workspace
+from farzi.runtime.files import read_json
+from farzi.tasks.support.commands import occupied, reproduce_stage, stage_graph
+from farzi.tasks.support.parameters import load_parameters
+from farzi.tasks.support.workspace import Workspace
 
 
 @retried_task("{stage}")  # type: ignore[untyped-decorator]
 def run_stage(workspace: Workspace, stage: str) -> str:
+    """Let DVC run or skip one stage."""
     reproduce_stage(workspace, stage, flow_run.name or "", get_run_logger().info)
     return stage
 
@@ -48,10 +49,15 @@ def pipeline(
 
 def _publish_report(folder: Path) -> None:
     metrics = read_json(folder / "metrics.json")
-    rows = [{"result": key, "test value": round(v, 3)} for key, v in metrics["test"].items()]
+    scored = {
+        key: value for key, value in metrics["test"].items() if isinstance(value, int | float)
+    }
+    rows = [{"result": key, "test value": round(value, 3)} for key, value in scored.items()]
     publish("results", "The headline metric of each result", rows, folder / "plots" / "quality.png")
     lines = [f"- `{key}`: {value:g}" for key, value in metrics["answer"].items()]
-    text = "\n".join([*lines, f"\nReport: `{folder / 'report.html'}`"])
+    text = "\n".join(
+        [metrics.get("verdict", ""), "", *lines, f"\nReport: `{folder / 'report.html'}`"]
+    )
     create_markdown_artifact(
         text, key="answer", description="The summary that the report leads with"
     )

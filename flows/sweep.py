@@ -10,12 +10,12 @@ from prefect import flow
 from pydantic import Field
 
 from farzi.errors import require
-from farzi.files import read_json, settings_digest
+from farzi.experiments.results import write_csv
 from farzi.flows.common import home_workspace, publish
 from farzi.flows.pipeline import pipeline
 from farzi.report.figures import bar_chart
-from farzi.report.results import write_csv
-from farzi.tasks.parameters import merged
+from farzi.runtime.files import read_json, settings_digest
+from farzi.tasks.support.parameters import merged
 
 Grid = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], Field(min_length=1)]
 

@@ -10,5 +10,6 @@ distill:
     - {method: farzi, sizes: [10x50], refinement: {optimizer: sgd, window: 30}}
   refinement: {steps: 40, checks: 2}
 evaluate:
+  equal_cost: false
   students: [{name: sasrec}]
   seeds: [0, 1, 2]

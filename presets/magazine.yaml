@@ -13,5 +13,7 @@ distill:
   recipe: {context: 5, dropout_scale: 0.0}
   refinement: {steps: 240, lr: 0.02, real_events: 800}
 evaluate:
-  students: [{name: sasrec, dropout: 0.5}]
+  students:
+    - {name: sasrec, dropout: 0.5}
+    - {name: gru, dropout: 0.5, methods: [farzi-labelled, random, equal-cost], ranks: [32]}
   seeds: [0, 1, 2]

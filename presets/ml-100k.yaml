@@ -4,12 +4,13 @@ teachers:
 distill:
   summaries:
     - {method: farzi-labelled, sizes: [10x150, 50x50], seeds: [0, 1, 2]}
-    - {method: farzi-labelled, sizes: [10x150, 50x50], seeds: [0, 1, 2], rank: 8}
-    - {method: farzi, sizes: [10x150, 50x50], seeds: [0, 1, 2], rank: 8, refinement: {lr: 0.02}}
+    - {method: farzi-labelled, sizes: [10x150, 50x50], rank: 8}
+    - {method: farzi, sizes: [10x150, 50x50], rank: 8, refinement: {lr: 0.02}}
   refinement: {checks: 1}
 evaluate:
   students:
     - {name: sasrec}
+    - {name: gru, methods: [farzi-labelled, random, equal-cost], ranks: [32]}
     - {name: gru4rec, sizes: [50x50], methods: [farzi-labelled], ranks: [32]}
     - {name: fmlp, sizes: [50x50], methods: [farzi-labelled], ranks: [32]}
   seeds: [0, 1, 2]

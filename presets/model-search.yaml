@@ -1,6 +1,5 @@
 # Does a summary rank twelve student settings as MovieLens-1M itself does?
 ingest: {source: ml-1m}
-subsample: {baselines: [random]}
 teachers:
   models: [{name: sasrec, dropout: 0.1}]
   recipe: {steps: 5000, weight_decay: 0.03, dropout_scale: 0.0}

@@ -2,7 +2,6 @@
 ingest:
   source: ptb
   filters: {max_vocabulary: 2000}
-subsample: {baselines: [random]}
 teachers:
   count: 2
   models: [{name: transformer, dropout: 0.0}]
@@ -19,6 +18,7 @@ distill:
 evaluate:
   students:
     - {name: transformer, dropout: 0.0}
+    - {name: gru, dropout: 0.0, methods: [farzi-labelled, random, equal-cost], ranks: [32]}
     - {name: rnn, dropout: 0.0, methods: [farzi-labelled], ranks: [32]}
   seeds: [0, 1, 2]
   checks: 3

@@ -1,5 +1,5 @@
 # Quality against bytes on MovieLens-100k: fixed ranks, rank auto and half precision, unrefined.
-subsample: {baselines: [random]}
+subsample: {baselines: []}
 teachers:
   recipe: {steps: 2500}
 distill:
@@ -11,5 +11,6 @@ distill:
     - {method: soft-label, sizes: [50x50], precisions: [float32, float16]}
     - {method: soft-label, sizes: [50x50], rank: 64}
 evaluate:
+  equal_cost: false
   students: [{name: sasrec}]
   seeds: [0, 1, 2]

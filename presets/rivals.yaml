@@ -1,6 +1,5 @@
 # The paper's table 2, at 10x50: each objective with SGD and with Adam inside, from one start, with
 # the same numbers of outer and inner steps. The last entry is Farzi's own default.
-subsample: {baselines: [random]}
 distill:
   summaries:
     - {method: dc, sizes: [10x50], refinement: {optimizer: sgd}}
@@ -13,5 +12,6 @@ distill:
     - {method: farzi, sizes: [10x50]}
   refinement: {checks: 2}
 evaluate:
+  equal_cost: false
   students: [{name: sasrec}]
   seeds: [0, 1, 2]

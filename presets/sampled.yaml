@@ -8,6 +8,7 @@ distill:
     - {method: soft-label, sizes: [50x50], recipe: {candidates: 256}}
     - {method: soft-label, sizes: [10x150], recipe: {candidates: 256}}
 evaluate:
+  equal_cost: false
   students: [{name: sasrec}]
   seeds: [0, 1, 2]
   full_recipe: {steps: 2500, candidates: 256}

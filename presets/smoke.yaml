@@ -1,4 +1,5 @@
 # Every stage in about a minute, to check a set-up. Its results mean nothing.
+subsample: {baselines: [random, head]}
 teachers:
   count: 2
   recipe: {steps: 30, batch_events: 400, context: 10}
@@ -12,6 +13,6 @@ distill:
   recipe: {steps: 20}
   refinement: {steps: 4, window: 3, real_events: 200, checks: 2}
 evaluate:
-  students: [{name: sasrec}, {name: gru4rec, sizes: [4x10]}, {name: fmlp, sizes: [4x10]}]
+  students: [{name: sasrec}, {name: gru, sizes: [4x10]}, {name: fmlp, sizes: [4x10]}]
   checks: 2
 scaling: {resamples: 20}

@@ -10,6 +10,7 @@ distill:
   recipe: {steps: 750}
   refinement: {steps: 40, checks: 1}
 evaluate:
+  equal_cost: false
   students:
     - {name: sasrec, methods: [farzi-labelled]}
     - {name: gru4rec, methods: [farzi-labelled]}

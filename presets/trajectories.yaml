@@ -9,5 +9,6 @@ distill:
     - {method: farzi-labelled, sizes: [10x50]}
   refinement: {steps: 40, checks: 2}
 evaluate:
+  equal_cost: false
   students: [{name: sasrec}]
   seeds: [0, 1, 2]

@@ -3,6 +3,7 @@ subsample: {baselines: []}
 distill:
   summaries: [{method: soft-label, sizes: [2x50, 5x50, 10x50, 20x50, 50x50]}]
 evaluate:
+  equal_cost: false
   students:
     - {name: sasrec}
     - {name: sasrec, width: 4, methods: [soft-label]}

@@ -1,14 +1,15 @@
 """Stage 1: read, filter and split the source."""
 
-from farzi.console import say
 from farzi.data.ingestion import ingest
 from farzi.data.sources import SOURCES
 from farzi.data.store import save_dataset
-from farzi.tasks.context import Context
-from farzi.tasks.workspace import input_paths
+from farzi.runtime.console import say
+from farzi.tasks.support.context import Context
+from farzi.tasks.support.workspace import input_paths
 
 
 def run(context: Context) -> None:
+    """Write the dataset's folder."""
     settings = context.parameters.ingest
     paths = input_paths(context.workspace, settings.source, settings.path)
     named = isinstance(settings.source, str) and settings.source in SOURCES

@@ -1,22 +1,23 @@
 """Stage 7: the results table, DVC's metrics and plots, and the HTML report."""
 
-from farzi.console import say
 from farzi.data.readers.titles import read_titles
-from farzi.files import read_json, write_json, write_text
+from farzi.experiments.results import Results, write_csv
 from farzi.report.answer import find_answer
 from farzi.report.charts import draw_charts, refinement_curves
 from farzi.report.page import render_page
-from farzi.report.results import Results, write_csv
 from farzi.report.samples import sample_sequences
-from farzi.tasks.context import Context
+from farzi.runtime.console import say
+from farzi.runtime.files import read_json, write_json, write_text
+from farzi.tasks.support.context import Context
 
 
 def run(context: Context) -> None:
+    """Write everything under `reports/`, and log the verdict."""
     folder, summaries = context.workspace.reports, context.data("summaries")
     settings, results = context.parameters.report, Results.load(context.data("evaluation"))
     index = read_json(summaries / "summaries.json")["summaries"]
     scaling = read_json(context.data("scaling.json"))
-    answer = find_answer(results, settings.share)
+    answer = find_answer(results, settings.share, summaries)
     curves = refinement_curves(index)
 
     write_csv(results.rows, folder / "results.csv")
@@ -28,7 +29,12 @@ def run(context: Context) -> None:
     samples = sample_sequences(summaries / f"{answer.name}.safetensors", titles)
     write_text(folder / "report.html", render_page(results, answer, scaling, charts, samples))
     table = results.table()
-    metrics = {"answer": answer.metrics, "test": results.headline_values()}
+    metrics = {
+        "verdict": answer.verdict.sentence,
+        "answer": answer.metrics,
+        "baselines": {name: round(value, 3) for name, value in answer.verdict.baselines.items()},
+        "test": results.headline_values(),
+    }
     write_json(folder / "metrics.json", metrics)
 
     # Every result is logged here, so the run is complete even if its other stages were cached.
@@ -41,9 +47,11 @@ def run(context: Context) -> None:
         tags={
             "dataset": results.about["dataset"],
             "data_hash": results.about["data_hash"],
-            "mlflow.note.content": answer.sentence,
+            "mlflow.note.content": answer.verdict.sentence,
         },
         files=[folder / "report.html", folder / "results.csv", *(folder / "plots").glob("*.png")],
         overall=True,
     )
-    say(f"{answer.sentence}\nReport: {folder / 'report.html'}")
+    for verdict in answer.verdicts:
+        say(verdict.sentence)
+    say(f"Report: {folder / 'report.html'}")

@@ -6,22 +6,22 @@ from typing import Any
 
 import pandas as pd
 
-from farzi.console import say, show_progress
 from farzi.errors import require
-from farzi.evaluation.columns import COLUMNS
-from farzi.files import settings_digest, write_json, write_text
-from farzi.report.results import write_csv
+from farzi.experiments.results import COLUMNS, write_csv
 from farzi.report.ridge import BASELINES, headline, render_ridge
 from farzi.ridge.problem import TOLERANCE
 from farzi.ridge.storage import RidgeSet
 from farzi.ridge.study import Study
 from farzi.ridge.vectors import Vectors, read_vectors
-from farzi.tasks.context import Context
+from farzi.runtime.console import say, show_progress
+from farzi.runtime.files import settings_digest, write_json, write_text
+from farzi.tasks.support.context import Context
 
 _VALUES = ["accuracy", "weight_error", "seconds"]
 
 
 def run(context: Context) -> None:
+    """Write the distilled sets, and their report."""
     settings, name = context.parameters.ridge, context.item
     require(name in settings.datasets, f"ridge.datasets has no {name!r}.")
     source = settings.datasets[name]

@@ -1,12 +1,13 @@
 """Stage 6: fit a scaling law for each method that was measured at enough sizes."""
 
-from farzi.files import write_json
-from farzi.report.results import Results
+from farzi.experiments.results import Results
+from farzi.runtime.files import write_json
 from farzi.scaling.studies import fit_series
-from farzi.tasks.context import Context
+from farzi.tasks.support.context import Context
 
 
 def run(context: Context) -> None:
+    """Write the fitted laws."""
     settings, results = context.parameters.scaling, Results.load(context.data("evaluation"))
     laws = fit_series(results.runs("validation"), settings.share, settings.resamples)
     write_json(

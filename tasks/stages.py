@@ -8,16 +8,16 @@ import sys
 import uuid
 from pathlib import Path
 
-from farzi.console import plain_errors
 from farzi.errors import require
-from farzi.processes import follow_parent, stop_as_by_ctrl_c
+from farzi.runtime.console import plain_errors
+from farzi.runtime.processes import follow_parent, stop_as_by_ctrl_c
 from farzi.tasks import fingerprint
-from farzi.tasks.context import Cluster, Context
-from farzi.tasks.parameters import Parameters, load_parameters
-from farzi.tasks.tracking import Tracker
-from farzi.tasks.workspace import Workspace
+from farzi.tasks.support.context import Cluster, Context
+from farzi.tasks.support.fingerprints import STAGES, STAGES_WITH_JOBS
+from farzi.tasks.support.parameters import Parameters, load_parameters
+from farzi.tasks.support.tracking import Tracker
+from farzi.tasks.support.workspace import Workspace
 
-_WITH_JOBS = ("teachers", "distill", "evaluate")
 _PATIENCE_SECONDS = 5  # for the stage of a run that has just been killed to end
 
 
@@ -28,11 +28,11 @@ def main(cluster: Cluster | None = None) -> None:
     follow_parent(os.getppid())
     stage, item, *_ = [*sys.argv[1:], "", ""]
     with plain_errors():
-        known = ("fingerprint", *fingerprint.STAGES, "ridge")
+        known = ("fingerprint", *STAGES, "ridge")
         require(stage in known, f"Choose a stage: {', '.join(known)}.")
         workspace = Workspace(Path.cwd())
         parameters = load_parameters(workspace.parameters)
-        if parameters.runtime.ray and stage in _WITH_JOBS and cluster is None:
+        if parameters.runtime.ray and stage in STAGES_WITH_JOBS and cluster is None:
             # Only flows import Prefect, so this process becomes one, which comes back here.
             os.execv(sys.executable, [sys.executable, "-m", "farzi.flows.cluster", stage])
         with workspace.held("stage", _PATIENCE_SECONDS):

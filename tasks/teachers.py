@@ -1,47 +1,31 @@
-"""Stage 3: train the teachers side by side, and keep their checkpoints."""
+"""Stage 3: train the teachers side by side, or take the user's, and keep their checkpoints."""
 
 from dataclasses import asdict
-from functools import partial
-from typing import Any
 
-from farzi.data.dataset import Dataset
-from farzi.parallel import Job
-from farzi.tasks.context import Context
-from farzi.training.fitting import Trajectory
-from farzi.training.teachers import train_teacher
+from farzi.experiments.teaching import train_teachers
+from farzi.tasks.support.context import Context
+from farzi.tasks.support.models import check_capacity, teacher_models
 
 
 def run(context: Context) -> None:
-    settings = context.parameters.teachers
-    context.check_memory()
-    jobs = [
-        Job(
-            partial(
-                _train,
-                architecture=architecture,
-                recipe=settings.recipe,
-                seed=settings.seed,
-                number=number,
-                device=context.device,
-                checks=settings.checks,
-                snapshot=context.snapshot(number),
-            ),
-            architecture.width * architecture.layers,
-            f"teacher {number} {architecture.name}",
-        )
-        for number, architecture in enumerate(settings.models * settings.count)
-    ]
-    teachers = context.run(f"Training {len(jobs)} teachers", jobs)
-    for number, (job, teacher) in enumerate(zip(jobs, teachers, strict=True)):
-        teacher.save(context.data("teachers") / f"{number:04}.safetensors")
-        curve = dict(zip(teacher.steps[1:], teacher.curve, strict=True))
+    """Write one trajectory file for each teacher."""
+    settings, models = context.parameters.teachers, teacher_models(context)
+    check_capacity(context, models)
+    teachers = train_teachers(
+        context.runner,
+        models,
+        settings.recipe.for_data(context.dataset),
+        count=settings.count,
+        seed=settings.seed,
+        masked=context.masked,
+        checks=settings.checks,
+    )
+    for number, teacher in enumerate(teachers):
+        kept = teacher.trajectory
+        kept.save(context.data("teachers") / f"{number:04}.safetensors")
         context.tracker.log_result(
-            job.name,
-            {**asdict(teacher.architecture), **asdict(teacher.recipe), "seed": teacher.seed},
-            {"seconds": teacher.seconds, "best_step": teacher.steps[teacher.best]},
-            {f"validation_{teacher.metric}": curve},
+            f"teacher {number} {teacher.name}",
+            {**asdict(kept.architecture), **asdict(kept.recipe), "seed": kept.seed},
+            {"seconds": kept.seconds, "best_step": kept.steps[kept.best]},
+            {f"validation_{kept.metric}": dict(zip(kept.steps[1:], kept.curve, strict=True))},
         )
-
-
-def _train(dataset: Dataset, **options: Any) -> Trajectory:
-    return train_teacher(dataset, **options).to("cpu")

@@ -6,21 +6,18 @@ import pytest
 import torch
 from hypothesis import settings
 
-from farzi.data.filters import Filters
+import farzi
+from farzi import Architecture, Filters, Reading, Recipe, Split
 from farzi.data.ingestion import ingest
-from farzi.data.readers.settings import Reading
-from farzi.data.splits import Split
-from farzi.models.architecture import Architecture
-from farzi.progress import silent
-from farzi.tasks.tracking import QUIET_ENVIRONMENT
-from farzi.training.recipe import Recipe
-from farzi.training.teachers import train_teacher
+from farzi.tasks.support.tracking import QUIET_ENVIRONMENT
+from tests.support import teachers_of
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
 os.environ.update(QUIET_ENVIRONMENT, PREFECT_SERVER_ANALYTICS_ENABLED="false")
 os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+os.environ["OMP_NUM_THREADS"] = "1"  # The tests already keep every core busy.
 os.environ.pop("PREFECT_API_URL", None)
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
@@ -28,6 +25,21 @@ os.environ.pop("MLFLOW_TRACKING_URI", None)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test reads the user's cache of trained models, or leaves anything in it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    return folder / "farzi" / "models"
 
 
 @pytest.fixture(scope="session")
@@ -65,10 +77,12 @@ def dataset(log_file):
 
 @pytest.fixture(scope="session")
 def teachers(dataset):
-    recipe, cpu = Recipe(steps=80, lr=0.02, batch_events=300, context=10), torch.device("cpu")
-    return [
-        train_teacher(
-            dataset, Architecture(width=16), recipe, silent, seed=0, number=n, device=cpu, checks=3
-        )
-        for n in range(2)
-    ]
+    recipe = Recipe(steps=80, lr=0.02, batch_events=300, context=10)
+    return teachers_of(dataset, Architecture(width=16), recipe, count=2, checks=3)
+
+
+@pytest.fixture(scope="session")
+def summary(log_file):
+    """An unrefined summary of the log, from which a student learns the ring."""
+    options = {"teacher_count": 1, "teacher_steps": 80, "workers": 1}
+    return farzi.distill(log_file, "20x10", method="soft-label", **options)

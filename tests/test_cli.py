@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import farzi
 from farzi.cli.main import app
-from farzi.evaluation.metrics import LANGUAGE, RANKING
+from farzi.scoring.metrics import LANGUAGE, RANKING
 
 QUICK = ["--teacher-count", 1, "--teacher-steps", 40, "--outer-steps", 2, "--workers", 1]
 
@@ -126,3 +126,48 @@ def test_light_commands_import_nothing_heavy():
 
 def test_every_public_name_exists():
     assert all(callable(getattr(farzi, name)) for name in farzi.__all__)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("distill logs --out logs/a.csv", "exists, and is not a summary"),
+        ("distill ~/logs/a.csv --out logs/a.csv", "is an input"),
+        ("distill logs/a.csv --out ~/logs/a.csv", "is an input"),
+        ("distill logs --out notes.csv", "exists, and is not a summary"),
+        ("distill logs --out logs/summary", "would be read as data"),
+        ("export SUMMARY --out notes.csv", "not an earlier export"),
+        ("export SUMMARY --out logs/a.csv", "not an earlier export"),
+        ("ridge mnist --out notes.csv", "not a distilled set"),
+    ],
+)
+def test_out_replaces_no_file_but_an_earlier_output(
+    summary_file, log_file, tmp_path, monkeypatch, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "logs").mkdir()
+    files = {tmp_path / "logs" / "a.csv": log_file.read_text(), tmp_path / "notes.csv": "mine"}
+    for path, text in files.items():
+        path.write_text(text)
+    result = run(*arguments.replace("SUMMARY", str(summary_file)).split())
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+    assert {path: path.read_text() for path in tmp_path.rglob("*.*")} == files
+
+
+def test_a_summary_in_the_inputs_folder_is_not_read_as_data(log_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "clicks.csv").write_text(log_file.read_text())
+    for _ in range(2):
+        output_of("distill", ".", "--size", "4x8", *QUICK)
+    assert output_of("inspect", ".") == output_of("inspect", log_file)
+
+
+def test_evaluations_that_differ_share_no_folder_of_snapshots(summary_file, log_file, monkeypatch):
+    folders = []
+    monkeypatch.setattr(
+        farzi, "evaluate", lambda *_, snapshots, **__: folders.append(snapshots), raising=False
+    )
+    for words in ([], ["--mask-seen"], ["--no-mask-seen"], ["--data", "more.csv"], []):
+        run("evaluate", summary_file, "--data", log_file, "--json", *words)
+    assert (len(set(folders)), folders[0]) == (4, folders[-1])

@@ -7,10 +7,11 @@ import torch
 
 from examples.deep_collapse import Problem
 from farzi import Architecture, FarziError, measure_collapse
-from farzi.evaluation.collapse import measure_layers
 from farzi.models.architecture import BUILT_IN
-from farzi.models.registry import build_model
+from farzi.runtime.devices import CPU
+from farzi.scoring.collapse import measure_layers
 from farzi.synthesis.factors import factor
+from tests.support import model_of
 
 
 @pytest.mark.parametrize(
@@ -62,22 +63,23 @@ def test_scatter_is_averaged_over_samples_and_over_classes():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_model_has_measurable_layers(dataset, name):
-    model = build_model(Architecture(name, width=8), dataset.vocabulary_size, 10, 0)
-    weights = dict(model.named_parameters())
-    layers = measure_layers(model, weights, dataset, classes=20, events=500, layers=None)
+    model = model_of(Architecture(name, width=8), dataset.vocabulary_size, 10)
+    layers = measure_layers(model, dataset, classes=20, events=500, layers=None)
     assert len(layers) >= 3
     assert all(0 < layer.dnc3 < 1 for layer in layers.values())
     assert 2 <= layers["head"].effective_rank <= 8
-    chosen = measure_layers(model, weights, dataset, classes=20, events=500, layers=["norm", "no"])
-    assert [*chosen] == ["norm"]
+    chosen = measure_layers(
+        model, dataset, classes=20, events=500, layers=[first := next(iter(layers)), "no"]
+    )
+    assert [*chosen] == [first]
 
 
 def test_training_separates_the_classes(dataset, teachers):
     before, after = (
-        measure_layers(teachers[0].model(), w, dataset, classes=30, events=1000, layers=["head"])[
-            "head"
-        ]
-        for w in (teachers[0].checkpoints[0], teachers[0].checkpoints[-1])
+        measure_layers(
+            teachers[0].model(CPU, checkpoint), dataset, classes=30, events=1000, layers=["head"]
+        )["head"]
+        for checkpoint in (0, -1)
     )
     assert after.dnc1 < before.dnc1 / 2
     assert after.dnc3 > before.dnc3
@@ -99,5 +101,5 @@ def test_a_low_rank_start_is_closer_than_its_svd(monkeypatch):
         return torch.nn.functional.cross_entropy(torch.matmul(*factor(hidden, embedding, 4)), truth)
 
     polished = loss()
-    monkeypatch.setattr("farzi.synthesis.factors.DENSE_ELEMENTS", 0)
+    monkeypatch.setattr("farzi.synthesis.factors._POLISH_ELEMENTS", 0)
     assert polished < loss() - 0.1

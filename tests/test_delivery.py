@@ -1,11 +1,7 @@
-"""Getting a summary into other training code, and the docs that show how."""
+"""Getting a summary into other training code."""
 
-import json
-import re
-import shutil
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -13,14 +9,11 @@ import torch
 from torch.utils.data import DataLoader
 
 import farzi
-from farzi import capacity
 from farzi.data.readers.titles import read_titles
-from farzi.models.registry import build_model
-from farzi.synthesis.lesson import SummaryLesson
-from farzi.training.lessons import encode, encode_tokens
+from farzi.training.batches import SummaryBatches
+from tests.support import model_of
 from tests.test_cli import run
 
-ROOT = Path(__file__).parents[1]
 IDS = ["007", "7", "NA", "é,"]
 
 
@@ -32,24 +25,30 @@ def summary_of(form, vocabulary=IDS):
     )
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
 @pytest.mark.parametrize("form", ["labelled", "tied"])
 def test_the_dataset_and_its_loss_equal_farzis_own_training(form):
-    summary, model = summary_of(form), build_model(farzi.Architecture(width=8), 4, 4, 0).eval()
-    weights, lesson = dict(model.named_parameters()), SummaryLesson(summary, summary.recipe)
+    summary, model = summary_of(form), model_of(farzi.Architecture(width=8), 4, 4)
+    module, batches = model.module.eval(), SummaryBatches.of(summary, summary.recipe)
     ((inputs, targets),) = DataLoader(farzi.SummaryDataset(summary), batch_size=2)
-    hidden = (
-        encode(model, weights, inputs @ model.embedding)
-        if form == "tied"
-        else encode_tokens(model, weights, inputs)
-    )
+    hidden = module(inputs @ module.embedding if form == "tied" else module.embedding[inputs])
     torch.testing.assert_close(
-        farzi.summary_loss(hidden @ model.embedding.T, targets),
-        lesson.loss(model, weights, lesson.data),
+        farzi.summary_loss(hidden @ module.embedding.T, targets), batches.loss(model, batches.data)
     )
+
+
+@pytest.mark.parametrize("name", ["boundary", "<boundary>"])
+def test_a_special_token_is_numbered_by_its_name(name):
+    summary = replace(summary_of("labelled", ["a", "b", "c", None]), special_tokens={"boundary": 3})
+    inputs, _ = farzi.SummaryDataset(summary, {"a": 1, "b": 2, "c": 3, name: 0})[0]
+    assert inputs.tolist() == [1, 2, 3, 0]
+
+
+def test_a_word_is_not_taken_for_the_special_token_of_its_name():
+    summary = summary_of("labelled", ["a", "b", "boundary", None])
+    with pytest.raises(farzi.FarziError, match="<boundary>"):
+        farzi.SummaryDataset(
+            replace(summary, special_tokens={"boundary": 3}), {"a": 1, "b": 2, "boundary": 3}
+        )
 
 
 def test_the_dataset_takes_the_users_numbering():
@@ -124,39 +123,3 @@ def test_every_format_holds_the_same_rows_with_ids_as_written(tmp_path):
 def test_titles(tmp_path, content):
     (tmp_path / "titles").write_bytes(content)
     assert read_titles(tmp_path / "titles")["1"] == "Amélie, 2001"
-
-
-def test_a_run_that_cannot_fit_is_refused_before_any_training(log_file, monkeypatch):
-    monkeypatch.setattr(capacity, "total_memory", lambda: 10**9)
-    with pytest.raises(farzi.FarziError, match=r"at least 2.\.. GB.*Lower the size 90000x100"):
-        farzi.distill(log_file, "90000x100", progress=lambda _: pytest.fail("started"))
-
-
-def test_the_page_from_a_csv_to_a_trained_model(log_file, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
-    shutil.copy(log_file, "clicks.csv")
-    training, model = blocks("docs/own-data.md", "python")
-    Path("my_models.py").write_text(model)
-    for line in "".join(blocks("docs/own-data.md", "sh")).splitlines():
-        result = run(*line.split()[1:])
-        assert result.exit_code == 0, result.stderr
-    assert json.loads(result.stdout)["metrics"]["hr_at_10"] > 70
-    torch.manual_seed(0)
-    exec(training, {})
-    assert "next: i53" in capsys.readouterr().out
-
-
-def test_the_engine_pages_example():
-    names = {}
-    exec(blocks("docs/engine.md", "python")[0], names)
-    trust = names["logits"].detach()
-    assert trust[:10].max() < trust[10:].median()
-
-
-def test_the_ridge_pages_example():
-    names = {}
-    exec(blocks("docs/ridge.md", "python")[0], names)
-    assert names["points"].shape == (10, 64)
-    assert abs(names["model"].coef_ - names["distiller"].full_coef_).max() < 1e-8

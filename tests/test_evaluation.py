@@ -1,4 +1,4 @@
-"""Metrics against cases worked out by hand, and the examiner against the slow way."""
+"""Metrics against cases worked out by hand, and the evaluator against the slow way."""
 
 import math
 
@@ -7,14 +7,15 @@ import pytest
 import torch
 from scipy import stats
 
-from farzi import Architecture, FarziError, Recipe, Split
+from farzi import Architecture, Recipe, Split
 from farzi.data.splits import split_corpus
-from farzi.evaluation.comparisons import by_popularity, paired_gain, ranking_agreement
-from farzi.evaluation.examiner import Examiner, rank_targets
-from farzi.evaluation.metrics import Scores
-from farzi.evaluation.students import evaluate_student
-from farzi.models.registry import build_model
+from farzi.experiments.statistics import by_popularity, paired_gain, ranking_agreement
+from farzi.experiments.students import Option, evaluate_student
+from farzi.scoring.evaluator import Evaluator, rank_targets
+from farzi.scoring.metrics import Scores
+from farzi.scoring.rules import Rules, score_popularity
 from tests.data.test_preparation import corpus_of
+from tests.support import factory_of, model_of
 
 CPU = torch.device("cpu")
 
@@ -67,64 +68,110 @@ def test_seen_items_leave_the_ranking():
     assert [masked_repeat[name] for name in ("hr_at_100", "ndcg_at_100", "mrr", "auc")] == [0] * 4
 
 
-def test_nan_scores_are_an_error():
-    with pytest.raises(FarziError, match="NaN"):
-        metrics(torch.tensor([[1.0, math.nan]]), [0])
+@pytest.mark.parametrize("seen", [None, ([0], [2])])
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+def test_scores_that_are_not_numbers_are_the_worst(bad, seen):
+    found = metrics(torch.tensor([[1.0, bad, 0]]), [0], seen)
+    assert found == {**dict.fromkeys(found, 0), "cross_entropy": math.inf}
 
 
 @pytest.mark.parametrize("part", ["validation", "test"])
-def test_the_examiner_agrees_with_one_user_at_a_time(dataset, part):
-    model = build_model(Architecture(width=8), dataset.vocabulary_size, 7, 0).double()
-    scores = Examiner(dataset, part, True, CPU).score_model(model, dict(model.named_parameters()))
-    expected = []
+def test_the_evaluator_agrees_with_one_user_at_a_time(dataset, part):
+    model = model_of(Architecture(width=8), dataset.vocabulary_size, 7)
+    module = model.module.double()
+    scores, expected = Evaluator(dataset, part, True, CPU).score(model), []
     for user in range(120):
-        *history, target = dataset.corpus.sequence(user).tolist()[
-            : -1 if part == "validation" else None
-        ]
-        logits = model(model.embedding[history[-7:]][None])[0, -1] @ model.embedding.T
-        expected.append(
-            sum(bool(logits[i] >= logits[target]) for i in range(60) if i not in history)
-        )
+        events = dataset.corpus.sequence(user).tolist()
+        *history, target = events[:-1] if part == "validation" else events
+        logits = module(module.embedding[history[-7:]][None])[0, -1] @ module.embedding.T
+        rivals = [item for item in range(60) if item not in history]
+        expected.append(sum(bool(logits[item] >= logits[target]) for item in rivals))
     assert scores.rank.tolist() == expected
 
 
-def test_every_token_of_a_held_out_sentence_is_predicted():
+@pytest.mark.parametrize("positions", [8192, 4])
+def test_every_token_of_a_held_out_sentence_is_predicted(monkeypatch, positions):
+    monkeypatch.setattr("farzi.models.model._POSITIONS", positions)
     dataset = split_corpus("d", corpus_of(*["ABCDEFGHI"] * 5, kind="text"), Split())
-    model = build_model(Architecture(width=8), 9, 4, 0).eval()
-    hidden = Examiner(dataset, "test", False, CPU).hidden(model, dict(model.named_parameters()))
-    assert len(hidden) == 8
-    torch.testing.assert_close(hidden[:4], model(model.embedding[None, :4])[0])
-    torch.testing.assert_close(hidden[-1], model(model.embedding[None, 4:8])[0, -1])
+    model = model_of(Architecture(width=8), 9, 4)
+    losses, module = Evaluator(dataset, "test", False, CPU).score(model).cross_entropy, model.module
+
+    def loss(first, target):
+        hidden = module(module.embedding[None, first:target])[0, -1]
+        return -(hidden @ module.embedding.T).log_softmax(dim=0)[target].item()
+
+    firsts = [0, 0, 0, 0, 2, 2, 4, 4]
+    assert losses == pytest.approx([loss(first, n + 1) for n, first in enumerate(firsts)])
 
 
-def test_popularity_ranks_by_training_counts_only():
-    dataset = split_corpus("d", corpus_of("AABCC", "BAACC"), Split())
-    assert Examiner(dataset, "test", False, CPU).score_popularity().rank.tolist() == [3, 3]
+def test_the_rules_count_training_events_only():
+    """Counting the held-out events too would put C first, by popularity and after C."""
+    dataset = split_corpus("d", corpus_of("AABCC", "BAACC", "ABACC"), Split())
+    evaluator = Evaluator(dataset, "test", False, CPU)
+    assert score_popularity(evaluator).rank.tolist() == [3, 3, 3]
+    assert Rules(dataset, False).score(evaluator)["markov"].rank.tolist() == [3, 3, 3]
+
+
+def test_the_rules_by_hand():
+    """A is followed by B twice and by C once. The tests are B, then C, then D after `DCA`."""
+    corpus = corpus_of("ABDDDAB", "ABDDDAC", "ACDDCAD")
+    dataset = split_corpus("d", corpus, Split())
+    rules = Rules(dataset, False)
+    rules.smoothing = 0.1
+    scores = rules.score(Evaluator(dataset, "test", False, CPU))
+    assert scores["popularity"].rank.tolist() == [4, 4, 1]
+    assert scores["markov"].rank.tolist() == [1, 2, 3]
+    assert scores["recent"].rank.tolist() == [3, 4, 3]
+    masked = rules.score(Evaluator(dataset, "test", True, CPU))
+    assert (
+        masked["recent"].rank.tolist() == masked["markov"].rank.tolist() == [math.inf, 1, math.inf]
+    )
+
+
+def outcome_of(dataset, recipes, **options):
+    student = factory_of(Architecture(width=8), dataset.vocabulary_size, 8)
+    chosen = [Option(None, recipe) for recipe in recipes]
+    return evaluate_student(
+        dataset, student, chosen, seed=0, masked=True, device=CPU, checks=2, **options
+    )
 
 
 def test_validation_chooses_the_rate_and_the_recipe_score_does_not(dataset):
     recipe = Recipe(steps=30, lr=1e-5, batch_events=200, context=8)
-    outcome = evaluate_student(
-        dataset,
-        None,
-        recipe,
-        Architecture(width=8),
-        seed=0,
-        masked=True,
-        device=CPU,
-        lr_scales=[1, 3000],
-        checks=2,
-    )
+    outcome = outcome_of(dataset, [recipe], lr_scales=[1, 3000, 1e35])
     assert outcome.lr == pytest.approx({"validation": 0.03, "recipe": 1e-5})
-    assert outcome.scores["validation", "test"].value("mrr") > 1.5 * outcome.scores[
-        "recipe", "test"
-    ].value("mrr")
+    assert outcome.test.value("mrr") > 1.5 * outcome.scores["recipe"]["test"].value("mrr")
 
 
-def test_a_paired_gain_is_the_t_interval_over_users():
-    after, before = np.random.default_rng(0).normal(size=(2, 3, 40))
-    expected = stats.ttest_rel(after.mean(axis=0), before.mean(axis=0)).confidence_interval()
-    assert paired_gain(after, before)[1:] == pytest.approx(tuple(expected))
+def test_validation_chooses_among_the_options(dataset):
+    recipes = [Recipe(steps, 0.03, batch_events=200, context=8) for steps in (1, 30, 2)]
+    assert outcome_of(dataset, recipes).steps == {"validation": 30, "recipe": 1}
+
+
+def test_a_student_that_diverges_scores_as_the_worst(dataset):
+    collapse = {"classes": 5, "events": 100, "layers": None}
+    outcome = outcome_of(
+        dataset, [Recipe(20, 1e30, batch_events=200, context=8)], collapse=collapse
+    )
+    assert (outcome.test.value("ndcg_at_100"), outcome.test.value("cross_entropy")) == (0, math.inf)
+
+
+def test_with_one_seed_a_gain_has_the_t_interval_over_users():
+    after, before = np.random.default_rng(0).normal(size=(2, 1, 40))
+    expected = stats.ttest_rel(after[0], before[0]).confidence_interval()
+    assert paired_gain(after, before, np.zeros((1, 2)))[1:] == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize("spreads", [(0, 0), (0.3, 0), (0.1, 0.3)])
+def test_a_gains_interval_holds_the_truth_when_seeds_differ(spreads):
+    """Over users alone, the last two would hold it about one time in three."""
+    random, seeds, held = np.random.default_rng(0), np.array([*np.ndindex(3, 3)]), 0
+    for _ in range(300):
+        by_seed = (random.normal(size=(3, 2)) * spreads)[seeds, [0, 1]].sum(axis=1, keepdims=True)
+        gains = by_seed + random.normal(size=1000) + random.normal(size=(9, 1000))
+        _, low, high = paired_gain(gains, 0 * gains, seeds)
+        held += low < 0 < high
+    assert 0.9 <= held / 300 <= 0.99
 
 
 def test_strata_run_from_cold_to_warm(dataset):

@@ -46,12 +46,14 @@ def test_the_held_out_size_is_really_held_out():
     )
 
 
-def test_intervals_usually_hold_the_truth():
+def test_intervals_are_as_wide_as_the_estimates_really_scatter():
     sizes, random = np.repeat(SIZES, 3), np.random.default_rng(0)
-    noisy = ((2 + 30 / sizes**0.5) * np.exp(random.normal(0, 0.005, 18)) for _ in range(10))
-    ends = [analyse(Points(sizes, loss), resamples=40)["intervals"]["beta"] for loss in noisy]
-    assert sum(low < 0.5 < high for low, high in ends) >= 8
-    assert max(high - low for low, high in ends) < 0.15
+    noisy = ((2 + 30 / sizes**0.5) * np.exp(random.normal(0, 0.005, 18)) for _ in range(20))
+    laws = [analyse(Points(sizes, loss), resamples=40) for loss in noisy]
+    low, high = np.array([law["intervals"]["beta"] for law in laws]).T
+    assert ((low < 0.5) & (high > 0.5)).sum() >= 17
+    true_width = 2 * 1.96 * np.sqrt(np.mean([(law["beta"] - 0.5) ** 2 for law in laws]))
+    assert 0.7 < np.median(high - low) / true_width < 1.8
 
 
 def test_what_the_points_do_not_settle_is_said():

@@ -11,19 +11,20 @@ if TYPE_CHECKING:
     from farzi.data.filters import Filters
     from farzi.data.readers.settings import Reading
     from farzi.data.splits import Split
-    from farzi.delivery.loader import SummaryDataset, summary_loss
-    from farzi.delivery.rows import export
     from farzi.engine.unrolling import OptimizerState, unroll
-    from farzi.evaluation.collapse import Collapse, measure_collapse
     from farzi.models.architecture import Architecture
-    from farzi.models.base import SequenceModel
+    from farzi.models.builtin import SequenceModel
     from farzi.ridge.estimator import RidgeDistiller
     from farzi.ridge.settings import FeatureSettings
     from farzi.ridge.storage import RidgeSet
+    from farzi.scoring.collapse import Collapse, measure_collapse
+    from farzi.summaries.dataset import SummaryDataset, summary_loss
+    from farzi.summaries.export import export
+    from farzi.summaries.recipe import Recipe
+    from farzi.summaries.storage import load_summary, save_summary
+    from farzi.summaries.summary import Summary
     from farzi.synthesis.settings import Refinement, StudentRecipe
-    from farzi.synthesis.storage import load_summary, save_summary
-    from farzi.synthesis.summary import Summary
-    from farzi.training.recipe import Recipe
+    from farzi.training.loop import train
 
 __version__ = VERSION
 __all__ = [
@@ -50,33 +51,35 @@ __all__ = [
     "measure_collapse",
     "save_summary",
     "summary_loss",
+    "train",
     "unroll",
 ]
 
 # Imported on first use, so that `farzi.unroll` needs only PyTorch and light commands start at once.
 _HOMES = {
     "Architecture": "models.architecture",
-    "Collapse": "evaluation.collapse",
+    "Collapse": "scoring.collapse",
     "FeatureSettings": "ridge.settings",
     "Filters": "data.filters",
     "OptimizerState": "engine.unrolling",
     "Reading": "data.readers.settings",
-    "Recipe": "training.recipe",
+    "Recipe": "summaries.recipe",
     "Refinement": "synthesis.settings",
     "RidgeDistiller": "ridge.estimator",
     "RidgeSet": "ridge.storage",
-    "SequenceModel": "models.base",
+    "SequenceModel": "models.builtin",
     "Split": "data.splits",
     "StudentRecipe": "synthesis.settings",
-    "Summary": "synthesis.summary",
-    "SummaryDataset": "delivery.loader",
+    "Summary": "summaries.summary",
+    "SummaryDataset": "summaries.dataset",
     "distill": "api",
     "evaluate": "api",
-    "export": "delivery.rows",
-    "load_summary": "synthesis.storage",
-    "measure_collapse": "evaluation.collapse",
-    "save_summary": "synthesis.storage",
-    "summary_loss": "delivery.loader",
+    "export": "summaries.export",
+    "load_summary": "summaries.storage",
+    "measure_collapse": "scoring.collapse",
+    "save_summary": "summaries.storage",
+    "summary_loss": "summaries.dataset",
+    "train": "training.loop",
     "unroll": "engine.unrolling",
 }
 

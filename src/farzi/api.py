@@ -1,40 +1,44 @@
 """One file in, one summary out: Farzi with no workspace and no server."""
 
-import hashlib
 import logging
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from farzi.capacity import check_memory
+import torch
+
 from farzi.data.dataset import Dataset
 from farzi.data.filters import Filters
 from farzi.data.ingestion import ingest
-from farzi.data.readers.reader import as_paths
 from farzi.data.readers.settings import Reading
-from farzi.data.samplers import cut_training_data
+from farzi.data.samplers import draw_samples
 from farzi.data.splits import Split
-from farzi.data.store import load_dataset
-from farzi.devices import choose_device
-from farzi.errors import FarziError, require
-from farzi.evaluation.metrics import headline_metric
-from farzi.evaluation.students import evaluate_student
-from farzi.files import settings_digest
-from farzi.models.architecture import Architecture
-from farzi.models.registry import model_class
-from farzi.parallel import Job, run_jobs
-from farzi.progress import Progress, portion, silent
-from farzi.synthesis.distiller import distill_summary
+from farzi.errors import require
+from farzi.experiments import baselines, comparison
+from farzi.experiments.capacity import check_memory
+from farzi.experiments.distillation import Plan, make_summaries
+from farzi.experiments.runner import Execute, Runner
+from farzi.experiments.sources import full_data_recipe, source_of, teachers_validation
+from farzi.experiments.teaching import train_teachers
+from farzi.experiments.verdict import Verdict, cautions
+from farzi.models.factory import ModelFactory, ModelSource
+from farzi.runtime.devices import choose_device
+from farzi.runtime.files import cache_folder
+from farzi.runtime.jobs import Job, run_jobs, share_cores
+from farzi.runtime.progress import Notify, Progress, portion, silent
+from farzi.runtime.settings import checked
+from farzi.runtime.snapshots import Cache, Snapshot
+from farzi.scoring.metrics import headline_metric
+from farzi.summaries.recipe import Recipe
+from farzi.summaries.storage import SummarySource, as_summary
+from farzi.summaries.summary import Summary
 from farzi.synthesis.settings import Distillation, Method, check_context
-from farzi.synthesis.storage import load_summary
-from farzi.synthesis.summary import Summary
-from farzi.training.recipe import Recipe
-from farzi.training.snapshots import Snapshot
-from farzi.training.teachers import CHECKS, train_teacher
-from farzi.version import VERSION
+from farzi.training.fitting import CHECKS
+
+Masking = bool | Literal["auto"]
 
 _log = logging.getLogger("farzi")
 
@@ -45,173 +49,245 @@ def distill(
     *,
     method: Method = "farzi-labelled",
     seed: int = 0,
-    teacher: str | Architecture | None = None,
+    teacher: ModelSource | Sequence[ModelSource] | None = None,
+    numbering: Mapping[Any, int] | None = None,
     teacher_count: int = 4,
     teacher_steps: int | None = None,
+    mask_seen: Masking = "auto",
     reading: Reading | None = None,
     filters: Filters | None = None,
     split: Split | None = None,
     device: str = "auto",
     workers: int | None = None,
     progress: Progress = silent,
-    notify: Callable[[str], None] = _log.warning,
+    notify: Notify = _log.warning,
     snapshots: str | PathLike[str] | None = None,
+    cache: bool = True,
     **settings: Any,
 ) -> Summary:
-    """Split the data, train teachers on its training part, and distil that into a summary.
+    """Split the data, train teachers on its training part or take yours, and distil a summary.
 
     Args:
         data: a path, several paths, a named source, or a pandas or Arrow table.
         size: sequences by length, such as "50x50".
-        method: as in `params.yaml`.
-        seed: for the teachers and the distillation.
-        teacher: a model; by default SASRec for logs, and a Transformer for text.
-        teacher_count: how many to train.
-        teacher_steps: by default, a number that suits the amount of data.
+        method: "soft-label" stops at the teachers' labels, and "farzi-labelled" refines them.
+            `params.yaml` lists the others.
+        seed: fixes the teachers and the distillation.
+        teacher: your trained module, which is copied and used as it is; or a model for Farzi to
+            train, by name or as a function or class `make(tokens)`; or a list of these. By default
+            it is SASRec for logs, and a Transformer for text.
+        numbering: your model's number for each of your ids, as in `SummaryDataset`.
+        teacher_count: how many to train of each model that needs training.
+        teacher_steps: their steps; by default, a number that suits the amount of data.
+        mask_seen: whether validation ranks without the items already seen, as in `evaluate`.
         reading: how to read the data, where detection is not enough.
         filters: which sequences and tokens to drop.
         split: how to hold out validation and test events.
         device: "auto", "cpu", "cuda" or "cuda:N".
-        workers: teachers trained at once; by default one a core.
+        workers: how many jobs run at once; by default one a core.
         progress: called with the share of the work that is done.
         notify: called with each guess, count and warning that a user should see.
         snapshots: a folder for work in progress. The same call goes on from what it finds there.
+        cache: whether to keep trained models under `~/.cache/farzi/models`, and reuse them.
         **settings: `rank`, `temperature`, `precision`, `start`, `recipe` and `refinement`.
+
+    Example:
+        >>> summary = farzi.distill("clicks.csv", "20x10", method="soft-label", rank=16)
+        >>> summary.events, summary.rank
+        (200, 16)
     """
+    unknown = sorted(set(settings) - {field.name for field in fields(Distillation)})
+    require(not unknown, f"distill has no setting {', '.join(unknown)}: see help(farzi.distill).")
     chosen = Distillation(method, size, seed, **settings)
-    require(teacher_count >= 1, "teacher_count must be 1 or more.")
-    place = choose_device(device)
+    count = _at_least(1, "teacher_count", teacher_count)
+    steps = teacher_steps and _at_least(1, "teacher_steps", teacher_steps)
+    mask_seen, place = checked("mask_seen", mask_seen, Masking), choose_device(device)
+    workers = None if workers is None else _at_least(1, "workers", workers)
     dataset = ingest(
-        data, reading or Reading(), filters or Filters(), split or Split(), notify=notify
+        data,
+        checked("reading", reading, Reading | None) or Reading(),
+        checked("filters", filters, Filters | None) or Filters(),
+        checked("split", split, Split | None) or Split(),
+        notify=notify,
     )
-    architecture = _architecture(teacher, dataset)
+    vocabulary, masked = dataset.vocabulary_size, dataset.masks_seen(mask_seen)
     recipe = Recipe.for_data(dataset.train_events)
-    recipe = replace(
-        recipe, steps=teacher_steps or recipe.steps, candidates=chosen.recipe.candidates
-    )
+    candidates = chosen.student_recipe(vocabulary).candidates
+    recipe = replace(recipe, steps=steps or recipe.steps, candidates=candidates)
     check_context(chosen, recipe.context)
+    sources: list[Any] = list(teacher) if isinstance(teacher, list | tuple) else [teacher]
+    require(sources, "teacher is an empty list: give a model, or leave it out.")
+    context = max(recipe.context, chosen.student_recipe().context)
+    models = [_factory(source, dataset, context, numbering, place) for source in sources]
     if place.type == "cpu":
-        check_memory(dataset.vocabulary_size, [architecture] * teacher_count, CHECKS, [chosen])
-    train = partial(train_teacher, dataset, architecture, recipe, seed=seed, device=place)
-    saved = _snapshot(snapshots, dataset, asdict(architecture), asdict(recipe), seed, place.type)
-    jobs = [Job(partial(train, number=n, snapshot=saved.part(n))) for n in range(teacher_count)]
-    half = 0.5 if chosen.refined else 1.0
-    teachers = run_jobs(jobs, workers, portion(progress, 0, half), on_gpu=place.type == "cuda")
-    saved = saved.part(settings_digest([teacher_count, asdict(chosen)]))
-    summary, history = distill_summary(
-        dataset, teachers, chosen, progress=portion(progress, half, 1), snapshot=saved
+        at_once, _ = share_cores(workers, None, False)
+        check_memory(vocabulary, models, count, recipe, CHECKS, [chosen], at_once)
+
+    half = 0.5 if chosen.refined else 0.95
+    execute = partial(_execute, dataset, workers, place)
+    runner = _runner(
+        dataset, place, partial(execute, portion(progress, 0, half)), notify, snapshots, cache
     )
-    if history.warning:
-        notify(history.warning)
+    teachers = train_teachers(runner, models, recipe, count=count, seed=chosen.seed, masked=masked)
+    runner = replace(runner, execute=partial(execute, portion(progress, half, 1)))
+    plan = Plan(chosen, tuple(range(len(teachers))))
+    ((summary, _),) = make_summaries(runner, teachers, [plan], masked)
+    progress(1.0)
     return summary
 
 
 def evaluate(
-    summary: Summary | str | PathLike[str],
+    summary: SummarySource,
     data: Any,
     *,
-    student: str | Architecture | None = None,
+    student: ModelSource | None = None,
+    numbering: Mapping[Any, int] | None = None,
     seed: int = 0,
-    mask_seen: bool | Literal["auto"] = "auto",
+    mask_seen: Masking = "auto",
     reading: Reading | None = None,
     device: str = "auto",
     workers: int | None = None,
     progress: Progress = silent,
-    notify: Callable[[str], None] = _log.warning,
+    notify: Notify = _log.warning,
     snapshots: str | PathLike[str] | None = None,
+    cache: bool = True,
 ) -> dict[str, Any]:
-    """Train a fresh student on the summary and one on the full data, and score both on test data.
+    """Train fresh students on a summary, on the full data and on its rivals, and score them.
 
-    `data` is what the summary was distilled from, and is filtered and split again in the same way;
-    or it is a workspace's `data/ingested`. The other options are as in `distill`.
-    The result has `metrics` and `full_data`, both stopped where validation was best, and
-    `recipe_metrics`, from the end of the summary's stored recipe.
+    Args:
+        summary: a summary, or the path of one.
+        data: what it was distilled from, which is filtered and split again in the same way; or a
+            workspace's `data/ingested`.
+        student: a function or class `make(tokens)` that returns a fresh module, or a model's name.
+            A module itself is copied, and each training starts from its weights. By default it is
+            SASRec for logs, and a Transformer for text.
+        numbering: your model's number for each of your ids, as in `SummaryDataset`.
+        seed: fixes the students' weights, batches and dropout.
+        mask_seen: whether to rank without the items already seen. By default they are masked,
+            except in text and in logs with many repeats.
+
+    The other arguments are as in `distill`.
+
+    Returns:
+        A dict of results on test data. `verdict` is a sentence, and `share` is the summary's
+        `headline` metric as a share of the full data's, where above 1 is better. `metrics`,
+        `full_data` and each of `baselines` are stopped where validation was best, and
+        `recipe_metrics` are from the end of the summary's recipe. `coverage` is the share of test
+        histories that end in a token which the summary has as an input. `cost` is steps times
+        positions a step. `validation` has the headline metric of the summary's teachers too.
+
+    Example:
+        >>> result = farzi.evaluate(summary, "clicks.csv", student="gru")
+        >>> list(result["baselines"])
+        ['popularity', 'markov', 'recent', 'random', 'equal-cost']
+        >>> result["verdict"]
+        'A 20x10 summary trains gru to ...% of its full-data quality (nDCG@100 ...'
     """
-    require(seed >= 0, "seed must not be negative.")
-    summary = summary if isinstance(summary, Summary) else load_summary(summary)
-    place = choose_device(device)
-    dataset = _dataset_of(summary, data, reading, notify)
-    architecture, masked = _architecture(student, dataset), dataset.masks_seen(mask_seen)
-    stored = summary.provenance.get("teacher_recipe")
-    full_recipe = Recipe(**stored) if stored else Recipe.for_data(dataset.train_events)
-    train = partial(
-        evaluate_student, architecture=architecture, seed=seed, masked=masked, device=place
+    seed, summary = _at_least(0, "seed", seed), as_summary(summary)
+    mask_seen, place = checked("mask_seen", mask_seen, Masking), choose_device(device)
+    workers = None if workers is None else _at_least(1, "workers", workers)
+    dataset = source_of(summary, data, checked("reading", reading, Reading | None), notify)
+    recipe, masked = full_data_recipe(summary, dataset), dataset.masks_seen(mask_seen)
+    model = _factory(
+        student, dataset, max(recipe.context, summary.recipe.context), numbering, place
     )
-    factors = b"".join(
-        x.detach().cpu().float().numpy().tobytes() for x in (summary.latent, summary.decoder)
-    )
-    inputs = hashlib.sha256(factors).hexdigest(), asdict(summary.recipe), asdict(full_recipe)
-    saved = _snapshot(snapshots, dataset, inputs, asdict(architecture), seed, masked, place.type)
-    jobs = [
-        Job(
-            partial(train, dataset, material, recipe, snapshot=saved.part(number)),
-            recipe.steps * recipe.batch_events,
-        )
-        for number, (material, recipe) in enumerate(
-            [(summary, summary.recipe), (None, full_recipe)]
-        )
+
+    rows = summary.in_rows(summary.recipe.context).size.length
+    samples = draw_samples(dataset, "random", summary.size, [rows])
+    own = baselines.summary_subject("the summary", summary)
+    subjects = {
+        "full_data": baselines.full_data_subject(dataset, recipe)._replace(name="the full data"),
+        "summary": own,
+        "random": baselines.sample_subject(dataset, "random", str(summary.size), samples, recipe),
+        "equal-cost": baselines.equal_cost_subject(dataset, recipe, own),
+    }
+    trials = [
+        comparison.Trial(s, model, seed, f"{model.name} on {s.name}") for s in subjects.values()
     ]
-    own, full = run_jobs(jobs, workers, progress, on_gpu=place.type == "cuda")
+    execute = partial(_execute, dataset, workers, place, progress)
+    runner = _runner(dataset, place, execute, notify, snapshots, cache)
+    trained = comparison.train_students(runner, trials, comparison.Protocol(masked))
+    outcomes = dict(zip(subjects, trained, strict=True))
+    progress(1.0)
+
+    rivals = comparison.score_rules(dataset, masked)["test"]
+    rivals.update({name: outcomes[name].test for name in ("random", "equal-cost")})
+    if untouched := comparison.score_untouched(runner, model, recipe.context, masked):
+        rivals["untouched"] = untouched["test"]
+    metric, both = headline_metric(dataset.corpus.kind), ("summary", "full_data")
+    verdict = Verdict(
+        str(summary.size),
+        model.name,
+        metric,
+        outcomes["summary"].test.value(metric),
+        outcomes["full_data"].test.value(metric),
+        {name: scores.value(metric) for name, scores in rivals.items()},
+        cautions(summary.provenance, len(outcomes["summary"].test.rank)),
+    )
+    for caution in verdict.cautions:
+        notify(f"Warning about this summary's scores: {caution}.")
     return {
-        "metrics": own.scores["validation", "test"].metrics(),
-        "recipe_metrics": own.scores["recipe", "test"].metrics(),
-        "full_data": full.scores["validation", "test"].metrics(),
-        "headline": headline_metric(dataset.corpus.kind),
-        "student": architecture.name,
+        "verdict": verdict.sentence,
+        "share": verdict.share,
+        "coverage": comparison.coverage(dataset, summary),
+        "metrics": outcomes["summary"].test.metrics(),
+        "recipe_metrics": outcomes["summary"].scores["recipe"]["test"].metrics(),
+        "full_data": outcomes["full_data"].test.metrics(),
+        "baselines": {name: scores.metrics() for name, scores in rivals.items()},
+        "headline": metric,
+        "student": model.name,
         "seed": seed,
         "split": dataset.split["method"],
         "masked": masked,
         "repeat_share": dataset.repeat_share,
+        "validation": {
+            **{name: outcomes[name].validation for name in both},
+            **teachers_validation(summary, metric, masked),
+        },
         "events": {"summary": summary.events, "full_data": dataset.train_events},
-        "seconds": {"summary": own.seconds, "full_data": full.seconds},
+        "cost": {name: subjects[name].columns["cost"] for name in both},
+        "seconds": {name: outcomes[name].seconds for name in both},
     }
 
 
-def _snapshot(folder: str | PathLike[str] | None, dataset: Dataset, *settings: object) -> Snapshot:
-    """Other data, settings or versions give another file."""
-    name = settings_digest([VERSION, dataset.digest, *settings])
-    return Snapshot(Path(folder) / f"{name}.safetensors" if folder else None)
+def _at_least(least: int, name: str, value: object) -> int:
+    number: int = checked(name, value, int)
+    require(number >= least, f"{name} must be {least} or more.")
+    return number
 
 
-def _architecture(model: str | Architecture | None, dataset: Dataset) -> Architecture:
-    model = model or ("transformer" if dataset.corpus.kind == "text" else "sasrec")
-    architecture = Architecture(model) if isinstance(model, str) else model
-    model_class(architecture)  # Fail now, not in a worker.
-    return architecture
+def _factory(
+    model: ModelSource | None,
+    dataset: Dataset,
+    context: int,
+    numbering: Mapping[Any, int] | None,
+    device: torch.device,
+) -> ModelFactory:
+    if model is None:
+        model = "transformer" if dataset.corpus.kind == "text" else "sasrec"
+    return ModelFactory.of(model, dataset.corpus, context, numbering, device)
 
 
-def _dataset_of(
-    summary: Summary, data: Any, reading: Reading | None, notify: Callable[[str], None]
-) -> Dataset:
-    """Prepare `data` as the summary's source was, and check that it is that source."""
-    known = summary.provenance
-    try:
-        stored = dict(known.get("split") or {})
-        cut = stored.pop("cut", (1, 0))
-        split = Split() if stored.get("method") == "given" else Split(**stored)
-        reading = reading or Reading(**known.get("reading") or {})
-        filters = Filters(**known.get("filters") or {})
-    except (TypeError, AttributeError) as error:
-        raise FarziError(f"The summary's provenance cannot be read: {error}.") from error
-    paths = as_paths(data)
-    if paths and len(paths) == 1 and (paths[0] / "dataset.json").is_file():
-        dataset = load_dataset(paths[0])
-    else:
-        dataset = ingest(data, reading, filters, split, notify=notify)
-    dataset = cut_training_data(dataset, *cut)
-    ours, theirs = summary.vocabulary, dataset.corpus.vocabulary
-    differing = sorted(map(str, set(ours) ^ set(theirs)))
-    require(
-        not differing,
-        f"The vocabularies differ: the summary has {len(ours):,} tokens and {dataset.name} has "
-        f"{len(theirs):,}; {len(differing):,} are in only one, such as {differing[:3]}. "
-        "Give the data that the summary was distilled from.",
-    )
-    require(
-        known.get("data_hash", dataset.digest) == dataset.digest,
-        f"{dataset.name} has the summary's vocabulary, but other events, another order or another "
-        "split, so its test events may have been trained on. Give the data that the summary was "
-        f"distilled from ({known.get('dataset')}).",
-    )
-    require(ours == theirs, f"The summary has the tokens of {dataset.name}, but in another order.")
-    return dataset
+def _runner(
+    dataset: Dataset,
+    device: torch.device,
+    execute: Execute,
+    notify: Notify,
+    snapshots: str | PathLike[str] | None,
+    cache: bool,
+) -> Runner:
+    saved = Snapshot(Path(snapshots) / "job.safetensors" if snapshots else None)
+    models = Cache(cache_folder() / "models") if checked("cache", cache, bool) else None
+    return Runner(dataset, device, device, execute, notify, saved, models)
+
+
+def _execute(
+    dataset: Dataset,
+    workers: int | None,
+    device: torch.device,
+    progress: Progress,
+    label: str,
+    jobs: Sequence[Job[Any]],
+) -> list[Any]:
+    jobs = [job._replace(run=partial(job.run, dataset)) for job in jobs]
+    return run_jobs(jobs, workers, progress, on_gpu=device.type == "cuda")

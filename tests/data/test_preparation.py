@@ -13,18 +13,18 @@ from hypothesis import strategies as st
 
 from farzi import FarziError, Filters, Reading, Split
 from farzi.data import sources
-from farzi.data.dataset import Corpus
+from farzi.data.dataset import Corpus, spans
 from farzi.data.filters import apply_filters
 from farzi.data.ingestion import ingest
 from farzi.data.samplers import (
     WindowSampler,
-    all_training_events,
     cut_training_data,
-    sample_baseline,
+    draw_samples,
+    training_events,
 )
+from farzi.data.sizes import Size
 from farzi.data.splits import split_corpus
 from farzi.data.store import load_dataset, save_dataset
-from farzi.sizes import Size
 
 
 def corpus_of(*sequences, times=None, kind="events"):
@@ -138,23 +138,34 @@ def test_masking_is_off_for_many_repeats_and_never_looks_at_test_events():
     )
 
 
-def test_windows_cover_the_training_events_and_no_others(dataset):
-    windows = WindowSampler(all_training_events(dataset), 5).draw(20_000, np.random.default_rng(0))
-    assert np.all(windows.starts + windows.counts <= dataset.train_end[windows.sequences])
-    assert (
-        len({(s, a + k) for s, a, n in zip(*windows, strict=True) for k in range(n)})
-        == dataset.train_events
-    )
+@pytest.mark.parametrize("length", [1, 5, 30])
+def test_windows_hold_every_training_event_equally_often_and_no_other(dataset, length):
+    sampler = WindowSampler(training_events(dataset), length)
+    windows = sampler.draw(round(2000 * sampler.windows_a_pass), np.random.default_rng(0))
+    assert windows.counts.min() >= 1
+    assert windows.counts.mean() == pytest.approx(sampler.mean_length, rel=0.01)
+    offsets = dataset.corpus.offsets[:-1]
+    _, drawn = spans(offsets[windows.sequences] + windows.starts, windows.counts)
+    events, counts = np.unique(drawn, return_counts=True)
+    assert events.tolist() == spans(offsets, dataset.train_end)[1].tolist()
+    assert 1800 < counts.min() <= counts.max() < 2200
 
 
-def test_baselines_match_the_summary_in_events(dataset):
-    random, head = (
-        sample_baseline(dataset, method, Size(5, 8), 0) for method in ("random", "head")
-    )
-    assert random.counts.tolist() == head.counts.tolist() == [8] * 5
+def test_a_random_sample_has_the_summarys_events_from_sequences_of_any_length(dataset):
+    first, latest = draw_samples(dataset, "random", Size(10, 24), [12])
+    assert 240 <= first.counts.sum() < 252
+    assert len(set(first.sequences)) == len(first.counts) >= 20
+    assert first.counts.min() < first.counts.max() == 12
+    assert not first.starts.any()
+    assert np.array_equal(latest.starts + latest.counts, dataset.train_end[latest.sequences])
+    (other,) = draw_samples(dataset, "random", Size(10, 24), [12], "first", seed=1)
+    assert set(other.sequences) != set(first.sequences)
+
+
+def test_the_head_is_the_longest_sequences(dataset):
+    (head,) = draw_samples(dataset, "head", Size(5, 8), [4], "first")
+    assert head.counts.tolist() == [8] * 5
     assert sorted(dataset.train_end[head.sequences]) == sorted(dataset.train_end)[-5:]
-    assert set(random.sequences) != set(sample_baseline(dataset, "random", Size(5, 8), 1).sequences)
-    assert 200 <= sample_baseline(dataset, "random", Size(5, 40), 0).counts.sum() < 220
 
 
 def test_a_cut_keeps_the_test_events(dataset):

@@ -13,14 +13,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import farzi
-from farzi.devices import choose_device, memory_advice
-from farzi.engine.kernels import block_rows
+from farzi.losses.kernels import block_rows
 from farzi.models.architecture import BUILT_IN
+from farzi.runtime.devices import choose_device
 from farzi.synthesis.distiller import distill_summary
-from farzi.synthesis.lesson import SummaryLesson
+from farzi.synthesis.inner import InnerStudent
 from farzi.synthesis.settings import Distillation
-from farzi.training.learner import Learner
-from farzi.training.lessons import RealLesson
+from farzi.training.batches import RealBatches, SummaryBatches
+from farzi.training.loop import Trainer
+from tests.support import model_of
 
 META = torch.device("meta")
 
@@ -40,17 +41,15 @@ def outer_step(dataset, device, name, form, **changes):
     latent = torch.randn(4, 5, 3, device=device, requires_grad=True)
     decoder = torch.randn(3, dataset.vocabulary_size, device=device, requires_grad=True)
     tokens = torch.zeros(4, 5, dtype=torch.long, device=device) if form == "labelled" else None
-    lesson = SummaryLesson(
-        farzi.Summary(latent, decoder, torch.full((4,), 5, device=device), tokens), recipe
-    )
-    learner = Learner.fresh(farzi.Architecture(name, width=8), lesson, recipe, 0, device)
-    learner.options = {"checkpoints": 1}
-    real = RealLesson(dataset, replace(recipe, context=4), device)
+    summary = farzi.Summary(latent, decoder, torch.full((4,), 5), tokens)
+    batches = SummaryBatches.of(summary, recipe, unrolled=True)
+    model = model_of(farzi.Architecture(name, width=8), dataset.vocabulary_size, 5, device=device)
+    student = InnerStudent(model, recipe, 0, {"checkpoints": 1})
+    real = RealBatches(dataset, replace(recipe, context=4), device)
 
     def step():
-        weights = learner.train(lesson, 2)
-        loss = real.loss(learner.model, weights, real.batch(real.data, 0, 0))
-        return torch.autograd.grad(loss, [latent, decoder])
+        loss = real.loss(model, real.batch(real.data, 0, 0), student.train(batches, 2))
+        return torch.autograd.grad(loss, [latent, decoder], retain_graph=True)
 
     return step
 
@@ -69,11 +68,30 @@ def test_an_outer_step_stays_on_its_device_and_reads_no_value(dataset, name, for
         assert {gradient.device for gradient in step()} == {META}
 
 
-def test_the_check_catches_a_mix_up_and_a_wait():
-    with OneDevice(), pytest.raises(AssertionError, match="mixes"):
-        torch.ones(3, device=META).index_select(0, torch.tensor([0]))
-    with pytest.raises(RuntimeError, match="meta"):
-        torch.ones(1, device=META).item()
+@pytest.mark.parametrize("changes", [{}, {"candidates": 8}])
+def test_the_plain_loop_stays_on_its_device_and_reads_no_value(dataset, changes):
+    recipe = replace(farzi.Recipe(batch_events=100, context=5), **changes)
+    model = model_of("sasrec", dataset.vocabulary_size, 5, device=META)
+    trainer = Trainer(model, RealBatches(dataset, recipe, META), recipe, 0)
+    with OneDevice():
+        trainer.train(2)
+    assert {weight.grad.device for weight in model.trainable().values()} == {META}
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "message"),
+    [
+        (lambda array, device: torch.from_numpy(array), AssertionError, "mixes"),
+        (lambda array, device: torch.ones((), device=device).item(), RuntimeError, "meta"),
+    ],
+)
+def test_that_check_catches_a_batch_left_on_the_host_and_a_wait(
+    dataset, monkeypatch, fault, error, message
+):
+    step = outer_step(dataset, META, "sasrec", "labelled", batch_events=10)
+    monkeypatch.setattr("farzi.training.batches.to_device", fault)
+    with OneDevice(), pytest.raises(error, match=message):
+        step()
 
 
 @pytest.mark.gpu
@@ -91,11 +109,10 @@ def test_an_outer_step_never_waits_for_the_gpu(dataset, name, form, changes):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("method", ["farzi", "farzi-labelled", "dc", "mm", "mtt"])
-def test_distilling_on_the_gpu(dataset, teachers, method, tmp_path):
-    teachers[0].save(tmp_path / "teacher")
-    teacher = teachers[0].load(tmp_path / "teacher", torch.device("cuda"))
+def test_distilling_on_the_gpu(dataset, teachers, method):
     settings = Distillation(method, "4x8", refinement=farzi.Refinement(steps=3, window=2))
-    summary, history = distill_summary(dataset, [teacher], settings)
+    cuda = torch.device("cuda")
+    summary, history = distill_summary(dataset, teachers, settings, masked=True, device=cuda)
     assert summary.latent.isfinite().all()
     assert len(history.norms) == 3 and not history.skipped
 
@@ -105,11 +122,18 @@ def test_blocks_suit_the_device():
     assert block_rows(1682, torch.device("cuda")) > 10_000
 
 
-def test_running_out_of_memory_names_a_setting():
-    with pytest.raises(farzi.FarziError, match="Lower batch_events"), memory_advice("batch_events"):
-        torch.empty(2**50)
-    with pytest.raises(farzi.FarziError, match="Lower batch_events"), memory_advice("batch_events"):
-        raise torch.OutOfMemoryError
+@pytest.mark.parametrize(
+    "exhaust", [lambda: torch.empty(2**50), lambda: bytearray(2**50)], ids=["torch", "python"]
+)
+def test_running_out_of_memory_in_a_training_names_a_setting(summary, exhaust):
+    class Greedy(torch.nn.Embedding):
+        def forward(self, tokens):
+            if len(tokens) > 3:  # It passes the trial on a tiny batch.
+                exhaust()
+            return super().forward(tokens)
+
+    with pytest.raises(farzi.FarziError, match=r"Out of memory.*batch_events"):
+        farzi.train(Greedy(60, 60), summary)
 
 
 def test_devices_by_name():
@@ -120,9 +144,11 @@ def test_devices_by_name():
 
 
 def test_the_core_and_its_benchmark_import_on_a_bare_host():
-    blocked = "pydantic pandas pyarrow scipy rich typer joblib matplotlib prefect dvc mlflow"
+    blocked = "pydantic pandas pyarrow scipy rich typer joblib psutil matplotlib prefect dvc mlflow"
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({blocked.split()})); "
-        "import farzi.synthesis.distiller, benchmarks.engine"
+        "import farzi.experiments.comparison, farzi.experiments.distillation, benchmarks.engine; "
+        "from farzi.runtime.jobs import Job, run_jobs; import farzi; farzi.train; "
+        "assert run_jobs([Job(lambda progress: 1)] * 2, None, print, on_gpu=True) == [1, 1]"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,22 +2,24 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch.func import functional_call
 
 import farzi
-from farzi.engine import kernels
-from farzi.engine.head import cross_entropy, plain_cross_entropy
-from farzi.engine.mixture import mix
-from farzi.engine.sampled import draw_candidates, sampled_token_loss
 from farzi.engine.tape import Memo
+from farzi.losses import kernels
+from farzi.losses.head import cross_entropy, plain_cross_entropy
+from farzi.losses.logits import LinearLogits
+from farzi.losses.mixture import mix
+from farzi.losses.sampled import Candidates, CandidateSampler
 from farzi.models.architecture import BUILT_IN, Architecture
-from farzi.models.layers import Dropout
-from farzi.models.reading import read_every_position
-from farzi.models.registry import build_model
-from farzi.synthesis.lesson import SummaryLesson
+from farzi.models.builtin import Dropout
+from farzi.summaries.targets import HardTargets
+from farzi.training.batches import SummaryBatches
 from tests.engine.reference import distance, flat_gradient, probe, unrolled_adam
+from tests.support import model_of
 
 VOCABULARY, LENGTH = 11, 6
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -28,10 +30,11 @@ def several_blocks(monkeypatch):
     monkeypatch.setattr(kernels, "block_rows", lambda *_: 5)
 
 
-def small_model(name, context=LENGTH):
-    return build_model(
-        Architecture(name, width=8, layers=2, heads=2), VOCABULARY, context, 0
-    ).double()
+def small_model(name, context=LENGTH, device="cpu"):
+    shape = Architecture(name, width=8, layers=2, heads=2, dropout=0.0 if name == "gru" else 0.2)
+    model = model_of(shape, VOCABULARY, context, device=torch.device(device))
+    model.module.double()
+    return model
 
 
 def small_summary(form, device="cpu"):
@@ -45,17 +48,32 @@ def small_summary(form, device="cpu"):
 
 
 def train_on(summary, model, recipe, **options):
-    lesson = SummaryLesson(summary, recipe)
+    batches = SummaryBatches.of(summary, recipe, unrolled=True)
     torch.manual_seed(1)
     return farzi.unroll(
-        lambda weights, batch, _: lesson.loss(model, weights, batch),
-        {name: tensor.detach() for name, tensor in model.named_parameters()},
-        lesson.data,
+        lambda weights, batch, _: batches.loss(model, batch, weights),
+        {name: tensor.detach() for name, tensor in model.trainable().items()},
+        batches.data,
         steps=5,
         lr=0.01,
-        batch=(lambda data, step: lesson.batch(data, 0, step)) if lesson.batched else None,
+        batch=None if batches.constant else lambda data, step: batches.batch(data, 0, step),
         **options,
     )
+
+
+def plain_logits(module, weights, distributions):
+    """Run a built-in model on distributions, with no help from Farzi's adapter."""
+    if isinstance(module, farzi.SequenceModel):
+        table = weights["embedding"]
+        return functional_call(module, weights, distributions @ table) @ table.T
+    own = {name.removeprefix("recurrence."): w for name, w in weights.items() if "recur" in name}
+    states, _ = functional_call(
+        module.recurrence, own, distributions @ weights["embedding.weight"] * 8**0.5
+    )
+    states = torch.nn.functional.layer_norm(
+        states, [8], weights["norm.weight"], weights["norm.bias"]
+    )
+    return states @ weights["output.weight"].T
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -63,22 +81,23 @@ def train_on(summary, model, recipe, **options):
 @pytest.mark.parametrize("form", ["tied", "labelled"])
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_meta_gradient_matches_unrolled_autograd(name, form, sequences, device):
-    model, summary = small_model(name).to(device), small_summary(form, device)
-    recipe = farzi.Recipe(batch_events=sequences * LENGTH)
-    lesson, numbers = SummaryLesson(summary, recipe), torch.arange(4, device=device)
+    model, summary = small_model(name, device=device), small_summary(form, device)
+    recipe = farzi.Recipe(batch_events=5 * sequences)  # The rows' mean length is just under 5.
 
     def plain_loss(weights, distributions, step):
-        rows = lesson.batch({"scored": numbers}, 0, step)["scored"] if lesson.batched else numbers
-        x, used = (
-            distributions[rows],
-            torch.arange(LENGTH, device=device) < summary.lengths[rows, None],
-        )
-        embedding = weights["embedding"]
+        epoch, turn = divmod(step, 4 // sequences)
+        order = np.random.default_rng([0, epoch]).permutation(4) if sequences < 4 else range(4)
+        rows = list(order[turn * sequences :][:sequences])
+        if form == "labelled":  # Dropout depends on the rows' order, and on the padded length.
+            rows.sort(key=lambda row: int(summary.lengths[row]))
+        length = LENGTH if form == "tied" else int(summary.lengths[rows].max())
+        x = distributions[rows, :length]
+        used = torch.arange(length, device=device) < summary.lengths[rows, None]
         if form == "tied":
-            inputs, x, used = x[:, :-1] @ embedding, x[:, 1:], used[:, 1:]
+            inputs, x, used = x[:, :-1], x[:, 1:], used[:, 1:]
         else:
-            inputs = embedding[summary.tokens[rows]]
-        logits = functional_call(model, weights, inputs) @ embedding.T
+            inputs = torch.eye(VOCABULARY).to(x)[summary.tokens[rows, :length]]
+        logits = plain_logits(model.module, weights, inputs)
         return torch.nn.functional.cross_entropy(logits[used], x[used])
 
     factors = [summary.latent, summary.decoder]
@@ -86,7 +105,7 @@ def test_meta_gradient_matches_unrolled_autograd(name, form, sequences, device):
     torch.manual_seed(1)
     distributions = (summary.latent @ summary.decoder).softmax(dim=-1)
     with torch.backends.cudnn.flags(enabled=False):
-        plain = unrolled_adam(plain_loss, dict(model.named_parameters()), distributions, 5, 0.01)
+        plain = unrolled_adam(plain_loss, model.trainable(), distributions, 5, 0.01)
     assert distance(ours, flat_gradient(probe(plain), factors)) < 1e-8
 
 
@@ -96,11 +115,9 @@ def test_meta_gradient_matches_unrolled_autograd(name, form, sequences, device):
 def test_meta_gradient_matches_finite_differences(name, form, candidates, monkeypatch):
     model, summary = small_model(name), small_summary(form)
     recipe = farzi.Recipe(batch_events=2 * LENGTH, candidates=candidates)
-    # The proposal for candidates is a constant of each outer step.
-    monkeypatch.setattr(
-        "farzi.synthesis.lesson.mean_distribution",
-        lambda *_: torch.linspace(0, 1, VOCABULARY).double(),
-    )
+    # The proposal for candidates is a constant of the refinement.
+    draws = summary.targets.draws()
+    monkeypatch.setattr(type(summary.targets), "draws", lambda _: draws)
     direction = torch.randn_like(summary.latent)
 
     def value(shift):
@@ -113,30 +130,27 @@ def test_meta_gradient_matches_finite_differences(name, form, candidates, monkey
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_later_inputs_and_padding_never_change_earlier_outputs(name):
-    model, inputs = small_model(name).eval(), torch.randn(3, LENGTH, 8, dtype=torch.float64)
-    whole = model(inputs)
+def test_a_score_depends_on_every_earlier_input_and_on_no_later_one(name):
+    model = small_model(name)
+
+    def scores(tokens):
+        return model.predict(torch.tensor([tokens])).dense()
+
+    tokens = [*range(LENGTH)]
+    whole = scores(tokens)
     for cut in range(1, LENGTH):
-        changed = model(torch.cat([inputs[:, :cut], 9 * torch.randn_like(inputs[:, cut:])], dim=1))
-        torch.testing.assert_close(changed[:, :cut], whole[:, :cut], rtol=0, atol=1e-12)
-        torch.testing.assert_close(model(inputs[:, :cut]), whole[:, :cut], rtol=0, atol=1e-12)
-        assert not torch.allclose(changed[:, cut:], whole[:, cut:])
-
-
-@pytest.mark.parametrize("name", BUILT_IN)
-def test_earlier_inputs_do_change_later_outputs(name):
-    model = small_model(name).eval()
-    inputs = torch.randn(1, LENGTH, 8, dtype=torch.float64, requires_grad=True)
-    (gradient,) = torch.autograd.grad(model(inputs)[0, -1, 0], inputs)
-    assert gradient[0].norm(dim=1).min() > 1e-9
+        torch.testing.assert_close(scores(tokens[:cut]), whole[:cut], rtol=0, atol=1e-12)
+        changed = scores([*tokens[:cut], 9, *tokens[cut + 1 :]])
+        torch.testing.assert_close(changed[:cut], whole[:cut], rtol=0, atol=1e-12)
+        assert (changed[cut:] - whole[cut:]).abs().amax(dim=1).min() > 1e-9
 
 
 def test_a_sequence_longer_than_the_context_is_read_in_windows():
-    model, tokens = small_model("sasrec", context=4).eval(), torch.randint(VOCABULARY, (3000, 9))
-    hidden = read_every_position(model, dict(model.named_parameters()), tokens)
-    torch.testing.assert_close(hidden[:, :4], model(model.embedding[tokens[:, :4]]))
-    torch.testing.assert_close(hidden[:, 5], model(model.embedding[tokens[:, 2:6]])[:, -1])
-    torch.testing.assert_close(hidden[:, 8], model(model.embedding[tokens[:, 5:]])[:, -1])
+    model, tokens = small_model("sasrec", context=4), torch.randint(VOCABULARY, (3000, 9))
+    hidden, module = model.predict(tokens).states.view(3000, 9, -1), model.module
+    torch.testing.assert_close(hidden[:, :4], module(module.embedding[tokens[:, :4]]))
+    torch.testing.assert_close(hidden[:, 5], module(module.embedding[tokens[:, 2:6]])[:, -1])
+    torch.testing.assert_close(hidden[:, 8], module(module.embedding[tokens[:, 5:]])[:, -1])
 
 
 @pytest.mark.parametrize("soft", [False, True])
@@ -184,27 +198,39 @@ def test_fast_paths_stay_exact_when_mixed_with_ordinary_operations():
 
 
 def test_no_dense_tensor_is_kept_for_a_step(monkeypatch):
-    kept, original = [], Memo.__call__
+    model, kept, original = small_model("sasrec"), [], Memo.__call__
     monkeypatch.setattr(Memo, "__call__", lambda *a: kept.append(original(*a)) or kept[-1])
-    train_on(small_summary("tied"), small_model("sasrec"), farzi.Recipe())
+    train_on(small_summary("tied"), model, farzi.Recipe())
     tensors = [t for result in kept for t in (result if isinstance(result, tuple) else [result])]
     assert len(tensors) == 5 * 6
     assert max(tensor.numel() for tensor in tensors) < 4 * LENGTH * VOCABULARY
 
 
-def test_candidates_estimate_the_whole_sum_without_bias():
+@pytest.mark.parametrize("sure", [[], [3, 29, 3, 0]])
+def test_candidates_estimate_the_whole_sum_without_bias(sure):
     torch.manual_seed(0)
     frequency, values = torch.rand(30) ** 3 + 0.01, torch.rand(30)
-    draws = (draw_candidates(frequency, 8) for _ in range(4000))
+    sampler, random = CandidateSampler(frequency, 8), np.random.default_rng(0)
+    draws = [sampler.draw(random) for _ in range(4000)]
+    assert all(len(tokens) == 8 and frequency.argmax() in tokens for tokens, *_ in draws)
+    draws = [each.including(torch.tensor(sure)) if sure else each for each in draws]
     estimates = torch.stack(
-        [(values[tokens] * correction.exp()).sum() for tokens, correction in draws]
+        [(values[tokens] * correction.exp()).sum() for tokens, correction, _ in draws]
     )
     assert abs(estimates.mean() - values.sum()) < 4 * estimates.std() / 4000**0.5
 
 
-def test_with_every_token_a_candidate_the_sampled_loss_is_exact():
+@pytest.mark.parametrize("copies_kept", [False, True], ids=["as on a CPU", "as on a GPU"])
+def test_with_every_token_a_candidate_the_sampled_loss_is_exact(copies_kept, monkeypatch):
+    if copies_kept:
+        monkeypatch.setattr(torch.Tensor, "unique", lambda tokens: tokens.sort().values)
     arguments = torch.randn(9, 4), torch.randn(7, 4), torch.randint(7, (9,)), torch.rand(9)
-    sampled = sampled_token_loss(*arguments, torch.randperm(7), torch.zeros(7))
+    logits, every = (
+        LinearLogits(arguments[0], None, arguments[1]),
+        Candidates(torch.randperm(7), torch.zeros(7)),
+    )
+    batch = {"targets": arguments[2]}
+    sampled = HardTargets.loss(logits, batch, arguments[3], every.including(arguments[2]))
     torch.testing.assert_close(sampled, plain_cross_entropy(*arguments))
 
 
@@ -217,8 +243,8 @@ def test_dropout_drops_its_rate_and_keeps_the_mean():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("lstm", "Unknown model"), ("nowhere:Net", "Cannot import"), ("json:loads", "must subclass")],
+    [("lstm", "Unknown model"), ("nowhere:Net", "Cannot import"), ("json:loads", "Cannot make")],
 )
 def test_a_wrong_model_name_is_explained(name, message):
     with pytest.raises(farzi.FarziError, match=message):
-        small_model(name)
+        model_of(name, VOCABULARY, LENGTH)

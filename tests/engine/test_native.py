@@ -5,8 +5,8 @@ import shutil
 import pytest
 import torch
 
-from farzi.engine import compiler, kernels, native
-from farzi.engine.head import cross_entropy
+from farzi.losses import compiler, kernels, native
+from farzi.losses.head import cross_entropy
 
 compiled = pytest.mark.skipif(
     not shutil.which("cc") or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"),

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from farzi.tasks.fingerprint import STAGES
+from farzi.tasks.support.fingerprints import STAGES
 from tests.pipeline.support import command, new_workspace, stages_run
 
 
@@ -33,7 +33,7 @@ def longer(log_file):
         "teachers.recipe.steps": 300,
         "distill.summaries": [{"method": "farzi", "sizes": ["4x10"], "seeds": [0, 1]}],
         "distill.refinement.steps": 24,
-        "evaluate": {"students": [{"name": "sasrec"}], "seeds": [0, 1]},
+        "evaluate": {"students": [{"name": "sasrec"}], "seeds": [0, 1], "equal_cost": False},
         "runtime": {"threads": 1, "workers": 1, "snapshot_seconds": 0, "stages": ["evaluate"]},
     }
 

@@ -15,9 +15,9 @@ import torch
 from ruamel.yaml import YAML
 from safetensors.torch import load_file
 
-from farzi.processes import environment, process_group
-from farzi.tasks.servers import free_port
-from farzi.tasks.workspace import Workspace, create_workspace
+from farzi.runtime.processes import environment, process_group
+from farzi.tasks.support.servers import free_port
+from farzi.tasks.support.workspace import Workspace, create_workspace
 
 
 def command(workspace, *words, status=0, **variables):

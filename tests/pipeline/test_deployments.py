@@ -10,9 +10,9 @@ import pytest
 
 from farzi import FarziError
 from farzi.errors import PassingFault
-from farzi.tasks.fingerprint import STAGES
-from farzi.tasks.runner import run_module
-from farzi.tasks.workspace import Workspace
+from farzi.tasks.support.commands import run_module
+from farzi.tasks.support.fingerprints import STAGES
+from farzi.tasks.support.workspace import Workspace
 from tests.pipeline.support import eventually, processes_in, serving, snapshot_times, stages_run
 
 pytestmark = pytest.mark.xdist_group("workspace")
@@ -100,7 +100,8 @@ def test_an_existing_summary_scores_as_it_did_in_the_pipeline(server, workspace)
     results = pd.read_csv(workspace.reports / "results.csv").query(
         "method == 'farzi-labelled' and student == 'sasrec' and seed == 1 and part == 'test'"
     )
-    assert own["auc"] == pytest.approx(results.query("metric == 'auc'").value.iloc[0], abs=0.05)
+    assert own["auc"] == pytest.approx(results.query("metric == 'auc'").value.iloc[0], abs=1e-4)
+    assert "A 4x10 summary trains sasrec" in run.artifacts()["verdict"]
     assert_png(run.artifacts()["evaluation-plot"])
 
 

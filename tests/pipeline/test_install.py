@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from farzi.processes import process_group
-from farzi.tasks.servers import free_port
+from farzi.runtime.processes import process_group
+from farzi.tasks.support.servers import free_port
 from tests.pipeline.support import eventually, new_settings
 
 ROOT = Path(__file__).parents[2]
@@ -45,7 +45,7 @@ def test_the_wheel_is_one_package_with_all_its_files(wheel):
         for folder, _, files in os.walk(source / "farzi", followlinks=True)
         for name in files
     }
-    assert {"farzi/flows/sweep.py", "farzi/engine/head.c", "farzi/template/dvc.yaml"} < wanted
+    assert {"farzi/flows/sweep.py", "farzi/losses/head.c", "farzi/template/dvc.yaml"} < wanted
     assert {name for name in names if ".dist-info/" not in name} == wanted
 
 

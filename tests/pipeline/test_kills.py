@@ -13,8 +13,8 @@ import pytest
 import torch
 
 import farzi
-from farzi.processes import environment
-from farzi.tasks.tracking import local_store, open_experiment
+from farzi.runtime.processes import environment
+from farzi.tasks.support.tracking import local_store, open_experiment
 from tests.pipeline.support import (
     assert_same_results,
     command,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from farzi.processes import environment, process_group
+from farzi.runtime.processes import environment, process_group
 from tests.pipeline.support import (
     assert_same_results,
     assert_same_tensors,

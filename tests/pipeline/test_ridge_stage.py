@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 
 from farzi import RidgeSet
-from farzi.tasks.tracking import local_store, open_experiment
-from farzi.tasks.workspace import Workspace, create_workspace
+from farzi.tasks.support.tracking import local_store, open_experiment
+from farzi.tasks.support.workspace import Workspace, create_workspace
 from tests.pipeline.support import command, stages_run
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from farzi import FarziError
-from farzi.tasks import fingerprint
-from farzi.tasks.parameters import Parameters, load_parameters, merged, read_yaml, validated
-from farzi.tasks.plans import plan_summaries, variant_of
-from farzi.tasks.workspace import Workspace
+from farzi.tasks.support import fingerprints as fingerprint
+from farzi.tasks.support.parameters import Parameters, load_parameters, merged, read_yaml, validated
+from farzi.tasks.support.plans import plan_summaries, variant_of
+from farzi.tasks.support.workspace import Workspace
 
 ROOT = Workspace(Path(__file__).parents[2])
 
@@ -92,14 +92,15 @@ def test_entries_expand_to_plans_that_share_their_starts():
 @pytest.mark.parametrize(
     ("module", "addition", "stages"),
     [
-        ("synthesis/outer.py", "x = 1", {"distill"}),
-        ("engine/kernels.py", "x = 1", {"teachers", "distill", "evaluate"}),
-        ("engine/head.c", "int x;", {"teachers", "distill", "evaluate"}),
+        ("synthesis/refinement.py", "x = 1", {"distill"}),
+        ("losses/kernels.py", "x = 1", {"teachers", "distill", "evaluate", "report"}),
+        ("losses/head.c", "int x;", {"teachers", "distill", "evaluate", "report"}),
+        ("training/loop.py", "x = 1", {"teachers", "distill", "evaluate"}),
         ("ridge/algebra.py", "x = 1", set()),
-        ("models/filtering.py", "x = 1", {"evaluate"}),
+        ("scoring/collapse.py", "x = 1", {"evaluate"}),
         ("data/readers/formats.py", "x = 1", {"ingest"}),
         ("report/page.html", "x", {"report"}),
-        ("engine/kernels.py", '# A comment.\n"""A docstring."""', set()),
+        ("losses/kernels.py", '# A comment.\n"""A docstring."""', set()),
     ],
 )
 def test_a_change_of_code_reaches_only_the_stages_that_run_it(

@@ -7,9 +7,9 @@ import sys
 import httpx
 import pytest
 
-from farzi.processes import process_group
-from farzi.tasks.servers import HOST, Server, free_port
-from farzi.tasks.workspace import Workspace
+from farzi.runtime.processes import process_group
+from farzi.tasks.support.servers import HOST, Server, free_port
+from farzi.tasks.support.workspace import Workspace
 from tests.pipeline.support import command, stages_run
 
 pytestmark = pytest.mark.xdist_group("workspace")

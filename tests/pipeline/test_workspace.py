@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 from farzi import FarziError
-from farzi.tasks.fingerprint import STAGES
-from farzi.tasks.runner import occupied, stage_graph
-from farzi.tasks.tracking import Tracker, local_store, open_experiment
-from farzi.tasks.workspace import Workspace, create_workspace
+from farzi.tasks.support.commands import occupied, stage_graph
+from farzi.tasks.support.fingerprints import STAGES
+from farzi.tasks.support.tracking import Tracker, local_store, open_experiment
+from farzi.tasks.support.workspace import Workspace, create_workspace
 from tests.pipeline.support import command, serving, stages_run
 
 pytestmark = pytest.mark.xdist_group("workspace")
@@ -34,6 +34,9 @@ def test_results_cover_every_method_and_student(workspace):
     assert set(results.method) == {
         "full",
         "popularity",
+        "markov",
+        "recent",
+        "equal-cost",
         "teachers",
         "random",
         "head",
@@ -42,11 +45,11 @@ def test_results_cover_every_method_and_student(workspace):
         "farzi",
         "farzi-labelled",
     }
-    assert set(results.student.dropna()) == {"sasrec", "gru4rec", "fmlp"}
+    assert set(results.student.dropna()) == {"sasrec", "gru", "fmlp"}
     assert set(results.dataset) == {"'=log.csv"}
     assert results.value.notna().all()
     assert not results.duplicated(
-        ["method", "size", "student", "seed", "metric", "part", "stopping"]
+        ["method", "size", "variant", "student", "seed", "metric", "part", "stopping"]
     ).any()
     assert set(pd.read_csv(workspace.reports / "gains.csv").method) == {"farzi", "farzi-labelled"}
 
@@ -66,6 +69,23 @@ def test_the_report_is_one_safe_page_that_agrees_with_the_results(workspace):
     assert metrics["reports/metrics.json"]["data"]["answer"][
         "full_data_ndcg_at_100"
     ] == pytest.approx(full, abs=1e-3)
+    written = json.loads((workspace.reports / "metrics.json").read_text())
+    assert f"<h1>{written['verdict']}</h1>" in page
+    assert [*written["baselines"]] == [
+        "popularity",
+        "markov",
+        "recent",
+        "random",
+        "equal-cost",
+        "head",
+    ]
+    assert written["answer"]["share"] == pytest.approx(
+        written["answer"]["ndcg_at_100"] / full, abs=1e-3
+    )
+    assert rows.query("part == 'test' and stopping == 'validation'").share.mean() == pytest.approx(
+        1
+    )
+    assert results.query("method == 'soft-label'").coverage.between(0.1, 1).all()
     assert "index.html" in command(workspace, "dvc", "plots", "show")
 
 
@@ -120,7 +140,7 @@ def test_a_busy_workspace_and_a_mistyped_setting_are_refused_at_once(workspace):
 def test_a_run_left_by_a_killed_stage_is_closed_by_the_next(tmp_path):
     workspace = Workspace(tmp_path)
     code = (
-        "import os, pathlib; from farzi.tasks.tracking import *\n"
+        "import os, pathlib; from farzi.tasks.support.tracking import *\n"
         "tracker = Tracker(Workspace(pathlib.Path.cwd()), 'killed', 'killed')\n"
         "with tracker.stage('ingest', {}): os._exit(0)"
     )

@@ -70,7 +70,7 @@ def test_a_run_of_its_smoke_preset(home, log_file):
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in RELEASED.glob("presets/*.yaml")))
 def test_each_of_its_presets_is_valid_and_still_shipped(home, preset):
-    from farzi.tasks.workspace import Workspace
+    from farzi.tasks.support.workspace import Workspace
 
     assert Workspace(home.root).derive(preset, {}).content
     assert (Path(farzi.__file__).parent / "template" / "presets" / f"{preset}.yaml").is_file()

@@ -1,5 +1,7 @@
+import pickle
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,19 +9,20 @@ import torch
 
 from farzi import Architecture, FarziError, Recipe, Refinement, StudentRecipe
 from farzi.data.dataset import spans
-from farzi.evaluation.students import evaluate_student
-from farzi.progress import silent
-from farzi.synthesis import objectives
-from farzi.synthesis.distiller import distill_summary
-from farzi.synthesis.ensemble import Ensemble
+from farzi.experiments.students import Option, evaluate_student
+from farzi.runtime.progress import silent
+from farzi.runtime.snapshots import Snapshot
+from farzi.synthesis import distiller, objectives
 from farzi.synthesis.factors import factor
-from farzi.synthesis.outer import refine
+from farzi.synthesis.refinement import refine
 from farzi.synthesis.settings import Distillation
 from farzi.synthesis.starts import start_summary
-from farzi.training.snapshots import Snapshot
-from farzi.training.teachers import train_teacher
+from farzi.training.batches import SummaryBatches
+from farzi.training.teachers import Ensemble
+from tests.support import factory_of, teachers_of
 
 CPU = torch.device("cpu")
+distill_summary = partial(distiller.distill_summary, masked=True, device=CPU)
 
 
 def settings(method, size="4x8", rank=16, start="teachers", **refinement):
@@ -35,24 +38,21 @@ def settings(method, size="4x8", rank=16, start="teachers", **refinement):
 
 
 def student_scores(dataset, summary):
-    outcome = evaluate_student(
-        dataset,
-        summary,
-        summary.recipe,
-        Architecture(width=16),
-        seed=0,
-        masked=True,
-        device=CPU,
-        checks=1,
-    )
-    return outcome.scores["recipe", "test"]
+    student = factory_of(Architecture(width=16), dataset.vocabulary_size, 50)
+    options = [Option(summary, summary.recipe)]
+    outcome = evaluate_student(dataset, student, options, seed=0, masked=True, device=CPU, checks=1)
+    return outcome.scores["recipe"]["test"]
+
+
+def start_and_objective(dataset, teachers, chosen):
+    ensemble, students = Ensemble(teachers, CPU), [teachers[0].factory]
+    objective = objectives.choose_objective(chosen)(dataset, ensemble, students, chosen)
+    return start_summary(dataset, ensemble, chosen), objective
 
 
 def last_summary(dataset, teachers, chosen):
     """Refines, with a validation score that always rises."""
-    ensemble, scores = Ensemble(teachers), iter(range(100))
-    start = start_summary(dataset, ensemble, chosen)
-    objective = objectives.choose_objective(chosen)(dataset, ensemble, chosen, start.recipe)
+    (start, objective), scores = start_and_objective(dataset, teachers, chosen), iter(range(100))
     return start, *refine(start, objective, "mrr", lambda _: next(scores), silent, Snapshot())
 
 
@@ -62,8 +62,7 @@ def test_at_full_rank_the_start_is_the_teachers_mean_log_probability(dataset, te
     )
     logs = []
     for teacher in teachers:
-        model = teacher.model().eval()
-        model.load_state_dict(teacher.checkpoints[teacher.best])
+        model = teacher.model(CPU).module.eval()
         logs.append(
             (model(model.embedding[summary.tokens]) @ model.embedding.T).log_softmax(dim=-1)
         )
@@ -112,16 +111,13 @@ def test_every_objective_runs_and_falls_along_its_gradient(
     start, refined, history = last_summary(dataset, teachers, chosen)
     assert not history.skipped
     assert not torch.equal(refined.latent, start.latent)
-    objective = objectives.choose_objective(chosen)(
-        dataset, Ensemble(teachers), chosen, start.recipe
-    )
-    objective.pooled_student(objectives.SummaryLesson(start, start.recipe), 0)
+    _, objective = start_and_objective(dataset, teachers, chosen)
+    objective._pooled_student(SummaryBatches.of(start, start.recipe, unrolled=True), 0)
 
     def loss(latent):
         torch.manual_seed(0)
-        return deepcopy(objective).loss(
-            objectives.SummaryLesson(replace(start, latent=latent), start.recipe), 0
-        )
+        batches = SummaryBatches.of(replace(start, latent=latent), start.recipe, unrolled=True)
+        return deepcopy(objective).loss(batches, 0)
 
     latent = start.latent.clone().requires_grad_()
     (gradient,) = torch.autograd.grad(loss(latent), latent)
@@ -130,9 +126,10 @@ def test_every_objective_runs_and_falls_along_its_gradient(
 
 
 def test_the_best_summary_by_validation_is_kept(dataset, teachers):
-    chosen, ensemble, seen = settings("farzi", checks=3), Ensemble(teachers), []
-    start = start_summary(dataset, ensemble, chosen)
-    objective = objectives.StudentWindows(dataset, ensemble, chosen, start.recipe)
+    (start, objective), seen = (
+        start_and_objective(dataset, teachers, settings("farzi", checks=3)),
+        [],
+    )
 
     def validate(summary):
         seen.append(summary)
@@ -164,25 +161,21 @@ def test_steps_that_are_not_finite_are_skipped_and_then_stop_the_run(
     assert ("inner_lr" in (history.warning or "")) == (taken < 10)
 
 
-def test_test_events_change_neither_teachers_nor_summary(dataset):
-    tokens = dataset.corpus.tokens.copy()
-    start, end = dataset.targets["test"]
-    tokens[spans(dataset.corpus.offsets[:-1] + start, end - start)[1]] = 0
-    summaries = []
+@pytest.mark.parametrize(("part", "reaches_checks"), [("test", False), ("validation", True)])
+def test_held_out_events_reach_no_gradient_and_test_events_no_choice(dataset, part, reaches_checks):
+    tokens, (start, end) = dataset.corpus.tokens.copy(), dataset.targets[part]
+    held = spans(dataset.corpus.offsets[:-1] + start, end - start)[1]
+    tokens[held] = (tokens[held] + 17) % 60
+    runs, chosen = [], settings("farzi-labelled", size="130x8", steps=2)
     for each in (dataset, replace(dataset, corpus=replace(dataset.corpus, tokens=tokens))):
-        teacher = train_teacher(
-            each,
-            Architecture(width=8),
-            Recipe(steps=10, context=8),
-            silent,
-            seed=0,
-            number=0,
-            device=CPU,
-            checks=2,
-        )
-        summaries.append(distill_summary(each, [teacher], settings("farzi-labelled")))
-    assert torch.equal(summaries[0][0].latent, summaries[1][0].latent)
-    assert summaries[0][1].losses == summaries[1][1].losses
+        (teacher,) = teachers_of(each, Architecture(width=8), Recipe(steps=10, context=8), checks=1)
+        runs.append((teacher.trajectory, *distill_summary(each, [teacher], chosen)))
+    (one, summary, history), (other, second, again) = runs
+    torch.testing.assert_close(one.checkpoints, other.checkpoints, rtol=0, atol=0)
+    assert (history.losses, history.norms) == (again.losses, again.norms)
+    assert torch.equal(summary.tokens, second.tokens)
+    assert (one.curve != other.curve) == reaches_checks
+    assert (history.check_values != again.check_values) == reaches_checks
 
 
 class Killed(Exception):
@@ -213,19 +206,29 @@ def test_a_stopped_distillation_resumes_to_the_same_tensors(dataset, teachers, t
 
 
 def test_a_stopped_teacher_resumes_to_the_same_tensors(dataset, teachers, tmp_path):
-    whole, reported = teachers[0], []
-    options = {
-        "seed": 0,
-        "number": 0,
-        "device": CPU,
-        "checks": 3,
-        "snapshot": Snapshot(tmp_path / "state", 0),
-    }
+    whole, reported = teachers[0].trajectory, []
+    train = partial(teachers_of, dataset, whole.architecture, whole.recipe, checks=3)
     with pytest.raises(Killed):
-        train_teacher(dataset, whole.architecture, whole.recipe, killed_after(0.5), **options)
-    resumed = train_teacher(dataset, whole.architecture, whole.recipe, reported.append, **options)
+        train(snapshot=Snapshot(tmp_path / "state", 0), progress=killed_after(0.5))
+    (resumed,) = train(snapshot=Snapshot(tmp_path / "state", 0), progress=reported.append)
     assert min(reported) > 0.5
-    torch.testing.assert_close(resumed.checkpoints, whole.checkpoints, rtol=0, atol=0)
+    torch.testing.assert_close(resumed.trajectory.checkpoints, whole.checkpoints, rtol=0, atol=0)
+
+
+def test_a_teacher_is_no_larger_on_its_way_between_processes(teachers):
+    run = teachers[0].trajectory
+    held = sum(weight.nbytes for checkpoint in run.checkpoints for weight in checkpoint.values())
+    assert len(pickle.dumps(run)) < 2 * held
+
+
+def test_a_teacher_that_diverges_is_refused(dataset):
+    with pytest.raises(FarziError, match="diverged"):
+        teachers_of(dataset, Architecture(width=8), Recipe(steps=20, lr=1e30, context=8))
+
+
+def test_tied_rows_of_two(dataset, teachers):
+    summary, history = distill_summary(dataset, teachers, settings("farzi", "30x2", steps=2))
+    assert (summary.recipe.context, history.skipped, len(history.losses)) == (1, 0, 2)
 
 
 @pytest.mark.parametrize("method", ["farzi", "farzi-labelled"])

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from farzi.console import plain_errors
-from farzi.data.readers.settings import Format, Reading
+from farzi.data.readers.settings import Format, Reading, is_data_name
 from farzi.errors import FarziError, require
-from farzi.files import can_write
+from farzi.runtime.console import plain_errors
+from farzi.runtime.files import can_write
 
 T = TypeVar("T")
 
@@ -21,6 +21,14 @@ Json = Annotated[
 Seed = Annotated[int, typer.Option(min=0, help="Fixes everything that is random.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Jobs at once. By default, one a core.")]
+Numbering = Annotated[
+    Path | None, typer.Option(help="A JSON object of your model's number for each of your ids.")
+]
+MaskSeen = Annotated[
+    bool | None,
+    typer.Option(help="Rank without the items already seen. By default, unless many repeat."),
+]
+Cache = Annotated[bool, typer.Option(help="Reuse trained models from ~/.cache/farzi/models.")]
 
 _READING: dict[str, tuple[Any, str, list[str]]] = {
     "format": (Format, "The file's layout.", []),
@@ -64,17 +72,34 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def check_output(path: Path, inputs: list[str]) -> None:
-    """Refuse now what would fail, or destroy an input, after the work."""
+def check_output(path: Path, inputs: list[str], what: str, is_own: Callable[[Path], bool]) -> Path:
+    """Return the path to write, or refuse now what would fail or destroy a file after the work.
+
+    Only an earlier output may be replaced: `is_own` tells whether a file is such a `what`.
+    """
+    path = path.expanduser()
     require(not path.is_dir(), f"--out {path} is a folder: give a file name.")
     require(
-        path.resolve() not in [Path(name).resolve() for name in inputs],
+        path.resolve() not in [Path(name).expanduser().resolve() for name in inputs],
         f"--out {path} is an input.",
     )
+    require(
+        not path.exists() or (path.is_file() and (not path.stat().st_size or is_own(path))),
+        f"--out {path} exists, and is not {what}. Choose another name, or delete it.",
+    )
+    for folder in (Path(name).expanduser().resolve() for name in inputs):
+        if folder in path.resolve().parents:
+            require(
+                not is_data_name(str(path.resolve().relative_to(folder))),
+                f"--out {path} lies in the input folder, where it would be read as data. End its "
+                "name in .safetensors, or write it elsewhere.",
+            )
     require(can_write(path), f"--out: cannot write in {path.parent}.")
+    return path
 
 
 def number_or_auto(text: str, kind: Callable[[str], T], option: str) -> T | Literal["auto"]:
+    """Read an option that is a number or the word `auto`."""
     try:
         return "auto" if text == "auto" else kind(text)
     except ValueError:
@@ -82,4 +107,5 @@ def number_or_auto(text: str, kind: Callable[[str], T], option: str) -> T | Lite
 
 
 def register(app: typer.Typer, command: Callable[..., None], panel: str) -> None:
+    """Add a command whose mistakes end with one message and status 2."""
     app.command(rich_help_panel=panel)(plain_errors()(command))

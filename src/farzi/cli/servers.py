@@ -6,17 +6,18 @@ import sys
 import time
 from pathlib import Path
 
-from farzi.console import say
 from farzi.errors import require
-from farzi.processes import environment, process_group, stop_as_by_ctrl_c
-from farzi.tasks.parameters import read_yaml
-from farzi.tasks.runner import WORKSPACE_VARIABLE
-from farzi.tasks.servers import mlflow_server, prefect_server, prefect_variables
-from farzi.tasks.tracking import local_store, open_experiment
-from farzi.tasks.workspace import Workspace
+from farzi.runtime.console import say
+from farzi.runtime.processes import environment, process_group, stop_as_by_ctrl_c
+from farzi.tasks.support.commands import WORKSPACE_VARIABLE
+from farzi.tasks.support.parameters import read_yaml
+from farzi.tasks.support.servers import mlflow_server, prefect_server, prefect_variables
+from farzi.tasks.support.tracking import local_store, open_experiment
+from farzi.tasks.support.workspace import Workspace
 
 
 def serve_prefect(root: Path, port: int) -> None:
+    """Run a Prefect server, and the worker of the workspace's deployments."""
     workspace = _claim(root)
     variables = environment({**prefect_variables(workspace, port), WORKSPACE_VARIABLE: str(root)})
     # The inner block ends first: a worker must stop before its server does.
@@ -35,6 +36,7 @@ def serve_prefect(root: Path, port: int) -> None:
 
 
 def serve_mlflow(root: Path, port: int) -> None:
+    """Run an MLflow server on the workspace's store."""
     workspace = _claim(root)
     _, experiment = open_experiment(workspace, local_store(workspace))
     with mlflow_server(workspace, port) as server:

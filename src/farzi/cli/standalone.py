@@ -6,14 +6,26 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
+from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from farzi.cli.options import Device, Json, Seed, Workers, check_output, number_or_auto, reads_data
-from farzi.console import say, show_progress
+from farzi.cli.options import (
+    Cache,
+    Device,
+    Json,
+    MaskSeen,
+    Numbering,
+    Seed,
+    Workers,
+    check_output,
+    number_or_auto,
+    reads_data,
+)
 from farzi.data.readers.settings import Reading
 from farzi.errors import require
-from farzi.files import cache_folder, can_write, settings_digest, to_json
+from farzi.runtime.console import say, show_progress
+from farzi.runtime.files import cache_folder, can_write, settings_digest, to_json
 from farzi.synthesis.settings import Distillation, Method, Refinement, StudentRecipe
 
 Files = Annotated[
@@ -24,6 +36,12 @@ Files = Annotated[
 def _data(names: list[str]) -> str | list[str]:
     """A single word that is no file may name a source."""
     return names[0] if len(names) == 1 and not Path(names[0]).exists() else names
+
+
+def _numbering(path: Path | None) -> dict[str, int] | None:
+    from farzi.models.numbering import read_numbering
+
+    return read_numbering(path.expanduser()) if path else None
 
 
 @reads_data
@@ -75,7 +93,7 @@ def inspect(
             )
             print(f"{name.replace('_', ' '):<14}{shown}")
         for index, name in enumerate(corpus.ids[:3]):
-            more = " ..." * int(corpus.lengths[index] > 10)
+            more = " ..." if corpus.lengths[index] > 10 else ""
             print(f"  {name}: {' '.join(map(str, tokens(index)[:10]))}{more}")
 
 
@@ -96,14 +114,20 @@ def distill(
     ] = str(Distillation.rank),
     precision: Literal["float32", "float16"] = Distillation.precision,
     outer_steps: Annotated[int, typer.Option(min=1, help="Of refinement.")] = Refinement.steps,
-    teacher: Annotated[str | None, typer.Option(help="A model's name, or module:Class.")] = None,
-    teacher_count: Annotated[int, typer.Option(min=1)] = 4,
+    teacher: Annotated[
+        list[str] | None,
+        typer.Option(help="A model's name, or module:name for your own. May be repeated."),
+    ] = None,
+    numbering: Numbering = None,
+    teacher_count: Annotated[int, typer.Option(min=1, help="Of each model to train.")] = 4,
     teacher_steps: Annotated[
         int | None, typer.Option(min=1, help="By default, to suit the data.")
     ] = None,
     candidates: Annotated[
-        int, typer.Option(min=0, help="Tokens sampled a step; 0 scores all.")
-    ] = 0,
+        int | None,
+        typer.Option(min=0, help="Tokens scored a step; 0 is all. By default, to suit the data."),
+    ] = None,
+    mask_seen: MaskSeen = None,
     split: Literal["auto", "last-event", "user", "time"] = "auto",
     min_length: Annotated[int, typer.Option(min=1, help="Drop shorter sequences.")] = 2,
     min_count: Annotated[int, typer.Option(min=1, help="Drop rarer tokens.")] = 1,
@@ -112,21 +136,25 @@ def distill(
     ] = None,
     device: Device = "auto",
     workers: Workers = None,
+    cache: Cache = True,
     as_json: Json = False,
 ) -> None:
-    """Split the data, train teachers, and distil a summary."""
+    """Split the data, train teachers or take yours, and distil a summary."""
     chosen = Distillation(method, size, rank=number_or_auto(rank, int, "--rank"))
-    check_output(out, files)
-    snapshots = out.with_name(f".{out.name}.snapshots")
     import farzi
+    from farzi.summaries.storage import is_summary_file
 
+    out = check_output(out, files, "a summary", is_summary_file)
+    snapshots = out.with_name(f".{out.name}.snapshots")
     with show_progress("Distilling") as progress:
         summary = farzi.distill(
             _data(files),
             size,
             method=method,
             seed=seed,
-            teacher=teacher,
+            teacher=teacher or None,
+            numbering=_numbering(numbering),
+            mask_seen="auto" if mask_seen is None else mask_seen,
             teacher_count=teacher_count,
             teacher_steps=teacher_steps,
             reading=reading,
@@ -137,6 +165,7 @@ def distill(
             progress=progress,
             notify=say,
             snapshots=snapshots,
+            cache=cache,
             rank=chosen.rank,
             precision=precision,
             recipe=StudentRecipe(candidates=candidates),
@@ -160,27 +189,29 @@ def evaluate(
         typer.Option(help="What it was distilled from, or data/ingested. May be repeated."),
     ],
     reading: Reading,
-    student: Annotated[str | None, typer.Option(help="A model's name, or module:Class.")] = None,
-    seed: Seed = 0,
-    mask_seen: Annotated[
-        bool | None, typer.Option(help="Rank without the items already seen.")
+    student: Annotated[
+        str | None, typer.Option(help="A model's name, or module:name for your make(tokens).")
     ] = None,
+    numbering: Numbering = None,
+    seed: Seed = 0,
+    mask_seen: MaskSeen = None,
     device: Device = "auto",
     workers: Workers = None,
+    cache: Cache = True,
     as_json: Json = False,
 ) -> None:
-    """Train a fresh student on a summary, and one on the full data, and score both."""
+    """Train fresh students on a summary, on the full data and on its rivals, and score them."""
     import farzi
-    from farzi.evaluation.metrics import METRIC_NAMES
 
-    snapshots = (
-        cache_folder() / "snapshots" / settings_digest([str(summary.resolve()), student, seed])
-    )
-    with show_progress("Training two students") as progress:
+    # The folder is deleted at the end, so runs that differ in anything must not share one.
+    given = [Path.cwd(), summary, data, reading, student, numbering, seed, mask_seen, device]
+    snapshots = cache_folder() / "snapshots" / settings_digest([*map(repr, given)])
+    with show_progress("Training students") as progress:
         result = farzi.evaluate(
             summary,
             _data(data),
             student=student,
+            numbering=_numbering(numbering),
             seed=seed,
             mask_seen="auto" if mask_seen is None else mask_seen,
             reading=None if reading == Reading() else reading,
@@ -189,26 +220,39 @@ def evaluate(
             progress=progress,
             notify=say,
             snapshots=snapshots if can_write(snapshots) else None,
+            cache=cache,
         )
     shutil.rmtree(snapshots, ignore_errors=True)
     if as_json:
         print(to_json(result))
-        return
+    else:
+        _print_evaluation(result)
+
+
+def _print_evaluation(result: dict[str, Any]) -> None:
+    from farzi.scoring.metrics import METRIC_NAMES
+
+    shown = [name for name in result["metrics"] if name not in ("auc", "cross_entropy")]
     masking = "masked" if result["masked"] else "not masked"
-    caption = f"{result['split']} split, seen items {masking}, seed {seed}"
-    table = Table(
-        f"Test, {result['student']}",
-        "Summary",
-        "Summary, by its recipe",
-        "Full data",
-        caption=caption,
+    caption = (
+        f"Test data, {result['split']} split, seen items {masking}, seed {result['seed']}. The "
+        f"summary's inputs cover the last event of {result['coverage']:.0%} of test histories."
     )
-    for metric in result["metrics"]:
-        values = (
-            f"{result[key][metric]:.3f}" for key in ("metrics", "recipe_metrics", "full_data")
-        )
-        table.add_row(METRIC_NAMES[metric], *values)
+    table = Table("", caption=caption, box=box.SIMPLE_HEAD)
+    for name in shown:
+        table.add_column(METRIC_NAMES[name], justify="right")
+    rows = {
+        "summary": result["metrics"],
+        "  by its recipe": result["recipe_metrics"],
+        "full data": result["full_data"],
+        **result["baselines"],
+    }
+    for title, metrics in rows.items():
+        table.add_row(title, *(f"{metrics[name]:.2f}" for name in shown))
     Console().print(table)
+    scores = (f"{name.replace('_', ' ')} {v:.2f}" for name, v in result["validation"].items())
+    print(f"Validation {METRIC_NAMES[result['headline']]}: {', '.join(scores)}.")
+    print(result["verdict"])
 
 
 def export(
@@ -220,8 +264,9 @@ def export(
 ) -> None:
     """Draw ordinary training rows, each a prefix and a target, with your own ids."""
     import farzi
+    from farzi.summaries.export import is_export_file
 
-    check_output(out, [str(summary)])
+    out = check_output(out, [str(summary)], "an earlier export", is_export_file)
     written = farzi.export(summary, out, rows=rows, seed=seed)
     say(f"Wrote {written:,} rows to {out}.")
     if as_json:
@@ -247,7 +292,12 @@ def scaling(
 
     def row(name: str, value: float | None, ends: list[Any]) -> tuple[str, ...]:
         low, high, shown = ("unbounded" if v is None else f"{v:.4g}" for v in (*ends, value))
-        return name, shown, f"{low} to {high}", "not determined" * (name in law["not_determined"])
+        return (
+            name,
+            shown,
+            f"{low} to {high}",
+            "not determined" if name in law["not_determined"] else "",
+        )
 
     table = Table("Constant", "Value", "95% interval", "")
     for name, ends in law["intervals"].items():

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from farzi.cli.options import Json, Seed, check_output, number_or_auto
-from farzi.console import say
-from farzi.files import to_json
 from farzi.ridge.settings import FeatureSettings, Kind, Mode
+from farzi.runtime.console import say
+from farzi.runtime.files import to_json
 
 _FEATURES = "Features"
 
@@ -38,12 +38,13 @@ def ridge(
     as_json: Json = False,
 ) -> None:
     """Distil labelled vectors into a few points on which ridge regression gives the same model."""
+    from farzi.ridge.storage import is_ridge_file
     from farzi.ridge.study import Study
     from farzi.ridge.vectors import read_vectors
 
     settings = FeatureSettings(features, width, depth, slope, bandwidth, kernel, stride, channels)
     regulariser = number_or_auto(alpha, float, "--alpha")
-    check_output(out, [str(file)])
+    out = check_output(out, [str(file)], "a distilled set", is_ridge_file)
     vectors = read_vectors(None if str(file) == "mnist" and not file.exists() else file)
     study = Study.start(vectors, settings, regulariser, seed)
     trial = study.closed_form(per_class, mode, distilled_alpha, tolerance)

@@ -7,16 +7,16 @@ from typing import Annotated
 
 import typer
 
-from farzi.console import say
 from farzi.errors import require
-from farzi.processes import environment, process_group, stop_as_by_ctrl_c
+from farzi.runtime.console import say
+from farzi.runtime.processes import environment, process_group, stop_as_by_ctrl_c
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")]
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Made if it does not exist.")]) -> None:
     """Make a workspace in which `dvc repro` and the deployments run."""
-    from farzi.tasks.workspace import create_workspace
+    from farzi.tasks.support.workspace import create_workspace
 
     create_workspace(folder)
     say(f"Made {folder}. Set ingest.source in its params.yaml, then run `dvc repro` there.")
@@ -30,9 +30,9 @@ def run(
     name: Annotated[str | None, typer.Option(help="The run's folder under runs/.")] = None,
 ) -> None:
     """Run `dvc repro` with a preset or changed settings, in a workspace of its own under runs/."""
-    from farzi.tasks.parameters import load_parameters, parse_yaml
-    from farzi.tasks.runner import occupied
-    from farzi.tasks.workspace import Workspace
+    from farzi.tasks.support.commands import occupied
+    from farzi.tasks.support.parameters import load_parameters, parse_yaml
+    from farzi.tasks.support.workspace import Workspace
 
     overrides = {}
     for change in changes or []:

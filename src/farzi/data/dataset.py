@@ -37,15 +37,17 @@ class Corpus:
 
     @cached_property
     def lengths(self) -> Integers:
+        """Return the number of events in each sequence."""
         return np.diff(self.offsets)
 
     def sequence(self, index: int) -> Integers:
+        """Return one sequence's tokens."""
         return self.tokens[self.offsets[index] : self.offsets[index + 1]]
 
     def windows(
         self, sequences: Integers, starts: Integers, counts: Integers, width: int
     ) -> Integers:
-        """`counts` tokens from `starts` in each of `sequences`, padded on the right with 0."""
+        """Return `counts` tokens from `starts` in each of `sequences`, padded on the right."""
         columns = np.arange(width)
         used = columns < counts[:, None]
         index = (self.offsets[sequences] + starts)[:, None] + columns
@@ -70,15 +72,17 @@ class Dataset:
 
     @property
     def vocabulary_size(self) -> int:
+        """Return the number of distinct tokens."""
         return len(self.corpus.vocabulary)
 
     @property
     def train_events(self) -> int:
+        """Return the number of events in the training data."""
         return int(self.train_end.sum())
 
     @cached_property
     def train_counts(self) -> Integers:
-        """How often each token occurs in the training data."""
+        """Return how often each token occurs in the training data."""
         counts = np.zeros(self.vocabulary_size, dtype=np.int64)
         for first in range(0, len(self.train_end), _REPEAT_SAMPLE):
             chunk = slice(first, first + _REPEAT_SAMPLE)
@@ -88,7 +92,7 @@ class Dataset:
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the events, their vocabulary and the split."""
+        """Return a hash of the events, their vocabulary and the split."""
         digest = hashlib.sha256(json.dumps(self.corpus.vocabulary).encode())
         digest.update(np.ascontiguousarray(self.corpus.tokens, dtype="<i4").data)
         bounds = (self.corpus.offsets, *self.targets["validation"], *self.targets["test"])
@@ -98,7 +102,7 @@ class Dataset:
 
     @cached_property
     def repeat_share(self) -> float:
-        """The share of next events that repeat an earlier one. Test events are left out."""
+        """Return the share of next events that repeat an earlier one, leaving out test events."""
         start, end = self.targets["validation"]
         known = np.maximum(self.train_end, end * (end > start))
         every = slice(None, None, max(1, len(known) // _REPEAT_SAMPLE))
@@ -107,7 +111,7 @@ class Dataset:
         return (len(index) - distinct) / max(1, len(index) - int(np.count_nonzero(known[every])))
 
     def masks_seen(self, setting: bool | Literal["auto"]) -> bool:
-        """Whether to rank without the items already seen: not for text, or with many repeats."""
+        """Tell whether to rank without seen items. `auto` is false for text and many repeats."""
         if setting == "auto":
             return self.corpus.kind == "events" and self.repeat_share < _MANY_REPEATS
         return setting

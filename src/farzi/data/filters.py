@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from farzi.data.dataset import Corpus, Integers
 from farzi.errors import require
+from farzi.runtime.settings import check_fields
 
 Mask = NDArray[np.bool_]
 
@@ -27,6 +28,7 @@ class Filters:
     """Drop shorter sequences. A sentence's length counts its two boundaries."""
 
     def __post_init__(self) -> None:
+        check_fields(self)
         require(min(self.min_count, self.min_length) >= 1, "min_count and min_length must be >= 1.")
         require(
             self.max_vocabulary is None or self.max_vocabulary >= 2, "max_vocabulary must be >= 2."

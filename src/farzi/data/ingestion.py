@@ -1,6 +1,5 @@
 """From a source to a dataset: read, filter, split."""
 
-from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,8 @@ from farzi.data.readers.reader import as_paths, read_corpus
 from farzi.data.readers.settings import Reading
 from farzi.data.sources import SOURCES, locate
 from farzi.data.splits import Split, split_as_given, split_corpus
-
-Notify = Callable[[str], None]
+from farzi.errors import require
+from farzi.runtime.progress import Notify
 
 
 def ingest(
@@ -27,7 +26,7 @@ def ingest(
     local_copy: Path | None = None,
     verify: bool = True,
 ) -> Dataset:
-    """`data` is a named source, one or more paths, or a table. `notify` gets the messages."""
+    """Read, filter and split a named source, one or more paths, or a table."""
     origin: dict[str, Any] = {"reading": asdict(reading), "filters": asdict(filters)}
     training = validation = None
     if isinstance(data, str) and data in SOURCES:
@@ -45,6 +44,11 @@ def ingest(
     corpus, findings = read_corpus(data, reading)
     counted = len(training.tokens) if training else None
     corpus, dropped = apply_filters(corpus, filters, counted)
+    require(
+        len(corpus.vocabulary) >= 2,
+        f"{name} has only one distinct token, so there is nothing to predict. Check the item "
+        "column with `farzi inspect`, and the filters.",
+    )
     if training and validation:
         edges = np.cumsum([len(training.ids), len(validation.ids)])
         parts = np.searchsorted(edges, np.array(corpus.ids, dtype=np.int64), side="right")

@@ -1,67 +1,120 @@
 """Drawing windows and subsets from the training data."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from farzi.data.dataset import Dataset, Integers
+from farzi.data.sizes import Size
 from farzi.errors import require
-from farzi.sizes import Size
 
 
 class Windows(NamedTuple):
-    """Runs of training events."""
+    """Runs of training events, each given by its sequence, its first position and its length."""
 
     sequences: Integers
     starts: Integers
     counts: Integers
 
     def tokens(self, dataset: Dataset, width: int) -> Integers:
+        """Return the tokens as (windows, width), padded on the right."""
         return dataset.corpus.windows(self.sequences, self.starts, self.counts, width)
 
 
-def all_training_events(dataset: Dataset) -> Windows:
+def training_events(dataset: Dataset) -> Windows:
+    """Return the training part of each sequence that has an event to predict."""
     sequences = np.flatnonzero(dataset.train_end >= 2)
     return Windows(sequences, np.zeros_like(sequences), dataset.train_end[sequences])
 
 
-class WindowSampler:
-    """Draws windows of at most `width` events from `pool`, covering its events about evenly."""
+def training_inputs(dataset: Dataset) -> Windows:
+    """Return the training events that are followed by another."""
+    events = training_events(dataset)
+    return events._replace(counts=events.counts - 1)
 
-    def __init__(self, pool: Windows, width: int) -> None:
-        self._pool, self._width = pool, width
-        self._cumulative = np.cumsum(np.ceil((pool.counts - 1) / (width - 1)))
+
+class WindowSampler:
+    """Draws windows of at most `length` events from `pool`, with every event equally likely.
+
+    A run that fits is taken whole. On a longer one, a window may hang over either end, and is cut
+    there: pushing it inside would favour the middle.
+    """
+
+    def __init__(self, pool: Windows, length: int) -> None:
+        self._pool, self._length, self._events = pool, length, int(pool.counts.sum())
+        # Of the `count + length - 1` windows on a long run, `length` hold any one of its events.
+        weights = np.where(pool.counts > length, (pool.counts + length - 1) / length, 1)
+        self._cumulative = np.cumsum(weights)
+
+    @property
+    def windows_a_pass(self) -> float:
+        """Return how many windows hold each event once, on average."""
+        return float(self._cumulative[-1])
+
+    @property
+    def mean_length(self) -> float:
+        """Return the mean number of events in a window."""
+        return self._events / self.windows_a_pass
 
     def draw(self, count: int, random: np.random.Generator) -> Windows:
-        # Stratified, so that a batch repeats a sequence only when the pool is small.
-        points = (np.arange(count) + random.random(count)) / count * self._cumulative[-1]
+        """Draw `count` windows. They are stratified, so they repeat only if the pool is small."""
+        points = (np.arange(count) + random.random(count)) / count * self.windows_a_pass
         chosen = np.searchsorted(self._cumulative, points)
         sequences, starts, counts = (array[chosen] for array in self._pool)
-        # Centre the window on a random event, then push it inside the sequence.
-        shift = random.integers(counts) - self._width // 2
-        shift = np.clip(shift, 0, np.maximum(counts - self._width, 0))
-        return Windows(sequences, starts + shift, np.minimum(counts, self._width))
+        shift = np.where(counts > self._length, random.integers(1 - self._length, counts), 0)
+        first, end = np.maximum(shift, 0), np.minimum(shift + self._length, counts)
+        return Windows(sequences, starts + first, end - first)
 
 
-def sample_baseline(
-    dataset: Dataset, method: str, size: Size, seed: int, *, latest: bool = False
+def sample_windows(
+    dataset: Dataset,
+    order: Literal["random", "head", "filled"],
+    events: int,
+    length: int,
+    seed: int,
+    *,
+    latest: bool = False,
 ) -> Windows:
-    """Real data to compare a summary with: `random` sequences, or the `head`, the longest ones.
+    """Take a window of up to `length` from one sequence after another, until there are `events`.
 
-    It is matched to `size` in sequences and in events: only sequences that fill the length are
-    drawn, each giving its first events, or its `latest`. Where too few fill it, more sequences
-    make up the events.
+    The sequences come in `random` order; or the longest first, for `head`; or at random among those
+    that fill the length, for `filled`. Each gives its first events, or its `latest`.
     """
-    pool = all_training_events(dataset)
+    pool = training_events(dataset)
     shuffle = np.random.default_rng(seed).random(len(pool.counts))
-    merit = pool.counts if method == "head" else np.minimum(pool.counts, size.length)
-    order = np.lexsort((shuffle, -merit))
-    counts = np.minimum(pool.counts[order], size.length)
-    taken = int(np.searchsorted(np.cumsum(counts), size.events)) + 1
-    order, counts = order[:taken], counts[:taken]
-    starts = (pool.counts[order] - counts) * latest
-    return Windows(pool.sequences[order], starts, counts)
+    counted_to = {"random": 0, "head": None, "filled": length}[order]
+    ranked = np.lexsort((shuffle, -pool.counts.clip(0, counted_to)))
+    counts = np.minimum(pool.counts[ranked], length)
+    taken = int(np.searchsorted(np.cumsum(counts), events)) + 1
+    ranked, counts = ranked[:taken], counts[:taken]
+    starts = pool.counts[ranked] - counts if latest else np.zeros_like(counts)
+    return Windows(pool.sequences[ranked], starts, counts)
+
+
+def draw_samples(
+    dataset: Dataset,
+    method: Literal["random", "head"],
+    size: Size,
+    row_lengths: Iterable[int],
+    window: Literal["auto", "first", "latest"] = "auto",
+    seed: int = 0,
+) -> list[Windows]:
+    """Draw samples of real data with as many events as `size`, for validation to choose among.
+
+    `random` takes a window of a random sequence for each of a summary's rows, so it has as many
+    users as the summary. `head` takes the longest sequences, as many as the size names.
+    """
+    lengths = (
+        sorted({max(2, each) for each in row_lengths}) if method == "random" else [size.length]
+    )
+    ends = {"auto": [False, True], "first": [False], "latest": [True]}[window]
+    return [
+        sample_windows(dataset, method, size.events, length, seed, latest=latest)
+        for length in lengths
+        for latest in ends
+    ]
 
 
 def cut_training_data(dataset: Dataset, share: float, seed: int) -> Dataset:

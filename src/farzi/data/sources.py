@@ -12,13 +12,15 @@ from pathlib import Path
 
 from farzi.data.readers.settings import Reading
 from farzi.errors import PassingFault, require
-from farzi.files import atomic, cache_folder
+from farzi.runtime.files import atomic, cache_folder
 
 _TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class PublishedFile:
+    """A file of a public data set, with its checksum and the ways to get it."""
+
     name: str
     checksum: str
     """MD5 or SHA-256, told apart by length, of the file as it is published."""
@@ -31,6 +33,8 @@ class PublishedFile:
 
 @dataclass(frozen=True)
 class NamedSource:
+    """A public data set: its files, its terms of use, and how to read it."""
+
     files: tuple[PublishedFile, ...]
     """Three files are a training, a validation and a test part. None: the user supplies them."""
     terms: str
@@ -111,7 +115,7 @@ SOURCES = {
 
 
 def locate(name: str, local: Path | None, *, verify: bool = True) -> list[Path]:
-    """A source's files: from a local copy, else the cache, the package index or the publisher."""
+    """Find a source's files: in a local copy, the cache, the package index or at its publisher."""
     files = SOURCES[name].files
     if local is None:
         require(files, f"{name} cannot be downloaded: set ingest.path to your copy of it.")
@@ -156,7 +160,7 @@ def _downloads(file: PublishedFile) -> Iterator[tuple[str, str, Callable[[], byt
 
 
 def obtain(file: PublishedFile, folder: Path, setting: str) -> Path:
-    """The file in the cache `folder`, fetched if need be. `setting` is the one to suggest."""
+    """Return the file in the cache `folder`, fetched if need be. Errors suggest `setting`."""
     checksums = _checksums(file)
     for name, checksum in checksums.items():
         if (folder / name).is_file() and _matches((folder / name).read_bytes(), checksum):

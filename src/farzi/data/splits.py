@@ -7,6 +7,7 @@ import numpy as np
 
 from farzi.data.dataset import Corpus, Dataset, Integers, Part
 from farzi.errors import FarziError, require
+from farzi.runtime.settings import check_fields
 
 Bounds = tuple[Integers, dict[Part, tuple[Integers, Integers]]]
 
@@ -34,6 +35,7 @@ class Split:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        check_fields(self)
         require(
             min(self.validation, self.test) > 0 and self.validation + self.test < 1,
             "validation and test must be above 0, and together below 1.",
@@ -42,16 +44,16 @@ class Split:
 
 
 def split_corpus(name: str, corpus: Corpus, split: Split) -> Dataset:
+    """Split a corpus, and refuse a split that leaves a part empty."""
     if split.method == "auto":
         split = replace(split, method="user" if corpus.kind == "text" else "last-event")
     splitters = {"last-event": _last_event, "user": _by_user, "time": _by_time}
-    require(split.method in splitters, f"Unknown split {split.method!r}: use {[*splitters]}.")
     settings = {"method": split.method} if split.method == "last-event" else asdict(split)
     return _checked(Dataset(name, corpus, settings, *splitters[split.method](corpus, split)))
 
 
 def split_as_given(name: str, corpus: Corpus, parts: Integers) -> Dataset:
-    """A publisher's split: `parts` is 0, 1 or 2 for a training, validation or test sequence."""
+    """Keep a publisher's split: `parts` is 0, 1 or 2 for training, validation or test."""
     return _checked(Dataset(name, corpus, {"method": "given"}, *_whole_sequences(corpus, parts)))
 
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from farzi.data.dataset import Corpus, Dataset, Part
 from farzi.errors import require
-from farzi.files import atomic, read_json, write_json
+from farzi.runtime.files import atomic, read_json, write_json
 
 FORMAT_VERSION = 1
 
@@ -17,13 +17,14 @@ _PARTS: tuple[Part, ...] = ("validation", "test")
 
 
 def write_table(path: Path, columns: dict[str, Any]) -> None:
+    """Write columns as a Parquet file that carries the format's version."""
     table = pa.table(columns, metadata={"format_version": str(FORMAT_VERSION)})
     with atomic(path) as temporary:
         pq.write_table(table, temporary, row_group_size=20_000)
 
 
 def save_dataset(dataset: Dataset, folder: Path) -> None:
-    """`dataset.json` is written last, so a folder that has it is whole."""
+    """Write a dataset's folder. `dataset.json` comes last, so a folder that has it is whole."""
     corpus = dataset.corpus
     tokens = np.ascontiguousarray(corpus.tokens, dtype=np.int32)
     columns = {
@@ -51,6 +52,7 @@ def save_dataset(dataset: Dataset, folder: Path) -> None:
 
 
 def load_dataset(folder: Path) -> Dataset:
+    """Read a dataset's folder, with its tokens memory-mapped."""
     about = read_json(folder / "dataset.json")
     require(
         about["format_version"] <= FORMAT_VERSION,

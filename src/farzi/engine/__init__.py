@@ -1,1 +1,1 @@
-"""Differentiable training: optimisers, adjoints, checkpoint schedules and vocabulary kernels."""
+"""Differentiable training: optimisers, adjoints and checkpoint schedules."""

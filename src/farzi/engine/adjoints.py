@@ -29,6 +29,8 @@ _CHECKPOINT_BYTES = 1 << 29
 
 
 class Adjoint(Protocol):
+    """A way to differentiate a training run."""
+
     def train(self, stepper: Stepper, vectors: Vectors) -> Vectors:
         """Run every step, and return the final vectors ready for `backward()`."""
 
@@ -48,6 +50,7 @@ class Checkpointed:
         require(self.checkpoints is None or self.checkpoints >= 1, "checkpoints must be 1 or more.")
 
     def train(self, stepper: Stepper, vectors: Vectors) -> Vectors:
+        """Run every step, keeping the checkpoints that the backward pass starts from."""
         # A checkpoint holds the vectors, a gradient, and about two more for the kernels' results.
         fitting = _CHECKPOINT_BYTES // ((len(vectors) + 3) * vectors[0].nbytes)
         budget = self.checkpoints or max(2, min(_MOST_CHECKPOINTS, fitting))
@@ -62,6 +65,7 @@ class Unrolled:
     """
 
     def train(self, stepper: Stepper, vectors: Vectors) -> Vectors:
+        """Run every step, keeping its graph."""
         if not vectors[0].requires_grad:
             vectors = (vectors[0].detach().requires_grad_(), *vectors[1:])
         for step in range(stepper.steps):
@@ -86,6 +90,7 @@ class Reversed:
     drift: float | None = field(default=None, init=False)
 
     def train(self, stepper: Stepper, vectors: Vectors) -> Vectors:
+        """Run every step, keeping only what is needed to undo it."""
         return _attach(_Undoing(self), stepper, vectors)
 
 
@@ -164,6 +169,7 @@ class _Undoing:
 
 
 def detached(stepper: Stepper) -> Stepper:
+    """Return the stepper with its data and rates cut from the graph."""
     data = with_tensors(stepper.data, [tensor.detach() for tensor in tensors_of(stepper.data)])
     return replace(stepper, data=data, rates=stepper.rates.detach())
 

@@ -33,8 +33,10 @@ class Layout:
         self._sizes = [shape.numel() for shape in self.shapes.values()]
 
     def flatten(self, weights: Mapping[str, Tensor]) -> Tensor:
+        """Join the weights into one vector."""
         return torch.cat([weights[name].reshape(-1) for name in self.shapes])
 
     def unflatten(self, flat: Tensor) -> Weights:
+        """Return each weight as a view of the vector."""
         pieces = zip(self.shapes.items(), flat.split(self._sizes), strict=True)
         return {name: piece.view(shape) for (name, shape), piece in pieces}

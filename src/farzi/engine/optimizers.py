@@ -19,6 +19,8 @@ _FORGETS = "An optimiser with no momentum cannot be run backwards: use the check
 
 
 class Optimizer(Protocol):
+    """An update rule that can be differentiated, and undone."""
+
     moments: ClassVar[tuple[str, ...]]
 
     def update(self, vectors: Vectors, gradient: Tensor, lr: Tensor, count: int) -> Vectors:
@@ -54,6 +56,7 @@ class Adam:
         require(min(self.eps, self.eps_root) >= 0, "eps and eps_root must not be negative.")
 
     def update(self, vectors: Vectors, gradient: Tensor, lr: Tensor, count: int) -> Vectors:
+        """Take the `count`-th step, counting from 1."""
         weights, first, second = vectors
         if self.weight_decay and self.decoupled:
             weights = weights * (1 - lr * self.weight_decay)
@@ -64,11 +67,13 @@ class Adam:
         return weights - self._move(first, second, lr, count), first, second
 
     def earlier_weights(self, vectors: Vectors, lr: Tensor, count: int) -> Tensor:
+        """Add the step's move back, and undo its weight decay."""
         weights, first, second = vectors
         weights = weights + self._move(first, second, lr, count)
         return weights / (1 - lr * self.weight_decay) if self.decoupled else weights
 
     def earlier_moments(self, vectors: Vectors, weights: Tensor, gradient: Tensor) -> Vectors:
+        """Take the gradient out of both moving averages."""
         _, first, second = vectors
         beta1, beta2 = self.betas
         if not self.decoupled:
@@ -101,6 +106,7 @@ class SGD:
         require(0 <= self.momentum < 1, "momentum must lie in [0, 1).")
 
     def update(self, vectors: Vectors, gradient: Tensor, lr: Tensor, count: int) -> Vectors:
+        """Take a step."""
         weights, buffer = vectors
         if self.weight_decay:
             gradient = gradient.add(weights, alpha=self.weight_decay)
@@ -108,10 +114,12 @@ class SGD:
         return weights - lr * buffer, buffer
 
     def earlier_weights(self, vectors: Vectors, lr: Tensor, count: int) -> Tensor:
+        """Add the step's move back."""
         weights, buffer = vectors
         return weights + lr * buffer
 
     def earlier_moments(self, vectors: Vectors, weights: Tensor, gradient: Tensor) -> Vectors:
+        """Take the gradient out of the momentum buffer."""
         gradient = gradient.add(weights, alpha=self.weight_decay)
         require(self.momentum, _FORGETS)
         return ((vectors[1] - gradient) / self.momentum,)

@@ -20,12 +20,12 @@ def _runs_needed(steps: int, checkpoints: int) -> int:
 
 
 def steps_to_skip(steps: int, checkpoints: int) -> int:
-    """Of `steps` still to run, how many to pass before the next one that is kept."""
+    """Return how many of the `steps` still to run to pass before the next that is kept."""
     runs = _runs_needed(steps, checkpoints)
     return min(_reach(checkpoints, runs - 1), steps - 1 - _reach(checkpoints - 1, runs - 1))
 
 
 def forward_steps(steps: int, checkpoints: int) -> int:
-    """The forward steps taken in all, the first pass included."""
+    """Return the forward steps taken in all, the first pass included."""
     runs = _runs_needed(steps, checkpoints)
     return runs * steps - sum(_reach(checkpoints, fewer) for fewer in range(runs))

@@ -32,13 +32,13 @@ class Record(NamedTuple):
 
 
 def tensors_of(data: Any) -> list[Tensor]:
-    """The tensors in `data`, which is a tensor or a dict."""
+    """Return the tensors in `data`, which is a tensor or a dict."""
     values = data.values() if isinstance(data, Mapping) else [data]
     return [value for value in values if isinstance(value, Tensor)]
 
 
 def with_tensors(data: Any, tensors: Iterable[Tensor]) -> Any:
-    """`data`, with its tensors replaced in the order of `tensors_of`."""
+    """Return `data` with its tensors replaced, in the order of `tensors_of`."""
     supply = iter(tensors)
     if isinstance(data, Mapping):
         return {k: next(supply) if isinstance(v, Tensor) else v for k, v in data.items()}
@@ -46,12 +46,14 @@ def with_tensors(data: Any, tensors: Iterable[Tensor]) -> Any:
 
 
 def get_random_state(device: torch.device) -> RandomState:
+    """Return the state of the generators that a step on `device` may use."""
     if device.type == "cuda":
         return torch.get_rng_state(), torch.cuda.get_rng_state(device)
     return (torch.get_rng_state(),)
 
 
 def set_random_state(state: RandomState, device: torch.device) -> None:
+    """Restore what `get_random_state` returned."""
     torch.set_rng_state(state[0])
     if device.type == "cuda":
         torch.cuda.set_rng_state(state[1], device)
@@ -104,25 +106,30 @@ class Stepper:
 
     @property
     def steps(self) -> int:
+        """Return the number of steps in this run."""
         return len(self.rates)
 
     @property
     def device(self) -> torch.device:
+        """Return the device of the weights."""
         return self.rates.device
 
     def count(self, step: int) -> int:
+        """Return the optimiser's own number for a step, counting from 1 over all its runs."""
         return self.earlier_steps + step + 1
 
     def update(self, vectors: Vectors, gradient: Tensor, step: int) -> Vectors:
+        """Apply a step's gradient at that step's rate."""
         return self.optimizer.update(vectors, gradient, self.rates[step], self.count(step))
 
     def batch_at(self, step: int) -> Any:
+        """Return the data that the loss gets at a step."""
         return self.data if self.batch is None else self.batch(self.data, step)
 
     def differentiate(
         self, weights: Tensor, batch: Any, step: int, *, keep_graph: bool
     ) -> tuple[Tensor, Tensor]:
-        """The loss and its gradient for the flat `weights`."""
+        """Return the loss, and its gradient for the flat `weights`."""
         loss = self.loss(self.layout.unflatten(weights), batch, step)
         require(
             isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad,
@@ -182,6 +189,7 @@ class Reversal:
             _pull_back(outputs, totals, [], self._leaves, self._sinks)
 
     def data_gradients(self) -> list[Tensor | None]:
+        """Return the gradient so far for each tensor of the data, or None if it has none."""
         return _totals(self._leaves, self._sinks)
 
     def _reverse_on(self, record: Record, batch: Any, sinks: dict[int, Sink]) -> None:

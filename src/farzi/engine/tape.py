@@ -28,12 +28,13 @@ class Sink:
         self._pending: list[tuple[Tensor, Tensor]] = []
 
     def rows(self) -> Tensor:
-        """The buffer as a matrix, to be added to in place."""
+        """Return the buffer as a matrix, to be added to in place."""
         if self._buffer is None:
             self._buffer = self._like.new_zeros(self._like.shape)
         return self._buffer.view(-1, self._like.shape[-1])
 
     def add(self, gradient: Tensor) -> None:
+        """Add a dense gradient."""
         if self._buffer is None:
             self._buffer = gradient.clone(memory_format=torch.contiguous_format)
         else:
@@ -46,7 +47,7 @@ class Sink:
             self._flush()
 
     def total(self) -> Tensor | None:
-        """All that was added, or None if nothing was."""
+        """Return all that was added, or None if nothing was."""
         self._flush()
         return self._buffer
 
@@ -65,10 +66,12 @@ class Memo:
         self._cursor = 0
 
     def rewind(self) -> "Memo":
+        """Go back to the first result, and return this memo."""
         self._cursor = 0
         return self
 
     def __call__(self, compute: Callable[[], T]) -> T:
+        """Return the next result, computing it only the first time."""
         if self._cursor == len(self._results):
             self._results.append(compute())
         self._cursor += 1
@@ -100,12 +103,14 @@ class Tape:
             _current.reset(token)
 
     def next_memo(self) -> Memo:
+        """Return the memo of the step's next kernel call."""
         if self._cursor == len(self._memos):
             self._memos.append(Memo())
         self._cursor += 1
         return self._memos[self._cursor - 1].rewind()
 
     def sink_of(self, tensor: Tensor) -> Sink | None:
+        """Return the sink of a data tensor, or None if it has none."""
         return self._sinks.get(id(tensor))
 
 
@@ -113,5 +118,5 @@ _current: ContextVar[Tape | None] = ContextVar("tape", default=None)
 
 
 def current_tape() -> Tape:
-    """The tape of the step in progress; outside one, a tape that nothing will replay."""
+    """Return the tape of the step in progress, or outside one a tape that nothing replays."""
     return _current.get() or Tape()

@@ -24,7 +24,7 @@ class OptimizerState:
     moments: dict[str, Weights]
 
     def detach(self) -> "OptimizerState":
-        """The same state, cut from the graph: the start of a truncated window."""
+        """Return the same state cut from the graph, as the start of a truncated window."""
         moments = {
             kind: {name: tensor.detach() for name, tensor in moment.items()}
             for kind, moment in self.moments.items()
@@ -87,6 +87,15 @@ def unroll(
         batch: if given, `loss` gets `batch(data, step)` in place of `data`. Do work that does not
             involve the weights here, where it is differentiated once and not twice.
         **options: `betas`, `eps`, `eps_root`, `momentum` and `weight_decay`.
+
+    Example:
+        >>> x = torch.tensor(2.0, requires_grad=True)
+        >>> def loss(weights, x, step):
+        ...     return (weights["w"] - x) ** 2 / 2
+        >>> final = farzi.unroll(loss, {"w": torch.zeros(())}, x, steps=3, lr=0.5, optimizer="sgd")
+        >>> final["w"].backward()
+        >>> final["w"].item(), x.grad.item()
+        (1.75, 0.875)
     """
     require(isinstance(steps, int) and steps >= 0, f"steps must be 0 or more, not {steps!r}.")
     layout = Layout(weights)

@@ -1,1 +1,1 @@
-"""Next-token models behind one interface."""
+"""Any PyTorch module behind one interface, and the built-in models."""

@@ -3,19 +3,32 @@
 from dataclasses import dataclass
 
 from farzi.errors import require
+from farzi.runtime.settings import check_fields
 
 BUILT_IN = {
-    "sasrec": "farzi.models.attention:SASRec",
-    "gru4rec": "farzi.models.recurrent:GRU4Rec",
-    "fmlp": "farzi.models.filtering:FMLP",
-    "transformer": "farzi.models.attention:Transformer",
-    "rnn": "farzi.models.recurrent:RNN",
+    "sasrec": "farzi.models.builtin:SASRec",
+    "gru4rec": "farzi.models.builtin:GRU4Rec",
+    "fmlp": "farzi.models.builtin:FMLP",
+    "transformer": "farzi.models.builtin:Transformer",
+    "rnn": "farzi.models.builtin:RNN",
+    "gru": "farzi.models.builtin:GRU",
 }
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """`name` is a built-in model, or `module:Class` for a subclass of `SequenceModel`."""
+    """The name of a model, and the shape to build it in.
+
+    Args:
+        name: a built-in model, or `module:name` for your own. `gru` has an output layer of its own,
+            and `sasrec`, `gru4rec`, `fmlp`, `transformer` and `rnn` tie their embeddings.
+        width: the size of the embeddings and of the hidden states.
+        layers: the number of blocks.
+        heads: the number of attention heads.
+        dropout: the dropout rate.
+
+    The shape applies to built-in models and to subclasses of `SequenceModel`.
+    """
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 
@@ -26,9 +39,10 @@ class Architecture:
     dropout: float = 0.2
 
     def __post_init__(self) -> None:
+        check_fields(self)
         require(
             self.name in BUILT_IN or ":" in self.name,
-            f"Unknown model {self.name!r}: choose one of {', '.join(BUILT_IN)}, or module:Class.",
+            f"Unknown model {self.name!r}: choose one of {', '.join(BUILT_IN)}, or module:name.",
         )
         require(min(self.width, self.layers, self.heads) > 0, "width, layers, heads must be > 0.")
         require(self.width % self.heads == 0, "width must be a multiple of heads.")
@@ -36,4 +50,5 @@ class Architecture:
 
     @property
     def import_path(self) -> str:
+        """Return where the model is defined, as `module:name`."""
         return BUILT_IN.get(self.name, self.name)

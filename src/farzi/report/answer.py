@@ -1,72 +1,100 @@
 """What a run found: how small, how good, and at what cost."""
 
+import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from farzi.evaluation.comparisons import ranking_agreement
-from farzi.evaluation.metrics import METRIC_NAMES, merit
-from farzi.report.results import Results
+from farzi.experiments.results import Results
+from farzi.experiments.statistics import ranking_agreement
+from farzi.experiments.verdict import NAMES, Verdict, cautions
+from farzi.scoring.metrics import signed
+from farzi.summaries.storage import load_summary
 
 _FEWEST_SETTINGS = 5  # of students, for a rank correlation
 
 
 @dataclass(frozen=True)
 class Answer:
+    """The summary that the report leads with, and each student's verdict on it."""
+
     summary: Any
-    """Its row of `Results.table`, on the test data."""
+    """This is the first student's row of `Results.table`, on the test data."""
     full: Any
-    metric: str
+    verdicts: list[Verdict]
     wanted_share: float
     reached: bool
 
     @property
     def name(self) -> str:
+        """Return the name of the summary's file, without its ending."""
         return str(self.summary["name"])
 
     @property
     def seconds(self) -> float:
+        """Return the time that the summary took, with its teachers."""
         return float(self.summary.teacher_seconds + self.summary.distill_seconds)
 
     @property
-    def sentence(self) -> str:
-        summary, full, metric = self.summary, self.full, self.metric
-        return (
-            f"A {summary['size']} summary, {100 * summary.events / full.events:.2g}% of the "
-            f"training events, trains {summary.student} to {summary.share:.1%} of its full-data "
-            f"quality ({METRIC_NAMES[metric]} {summary[metric]:.2f} against {full[metric]:.2f})."
-        )
+    def verdict(self) -> Verdict:
+        """Return the first student's verdict."""
+        return self.verdicts[0]
 
     @property
     def metrics(self) -> dict[str, float]:
+        """Return the figures that DVC and MLflow show, with the headline metric first."""
+        verdict = self.verdict
         values = {
-            self.metric: self.summary[self.metric],
-            f"full_data_{self.metric}": self.full[self.metric],
-            "percent_of_full_data": 100 * self.summary.share,
+            verdict.metric: verdict.value,
+            f"full_data_{verdict.metric}": verdict.full,
+            "percent_of_full_data": 100 * verdict.share,
+            "share": verdict.share,
+            "coverage": self.summary.coverage,
             "events": self.summary.events,
             "bytes": self.summary.bytes,
             "seconds_to_make": self.seconds,
         }
-        return {name: round(float(value), 3) for name, value in values.items()}
+        rounded = {name: round(float(value), 3) for name, value in values.items()}
+        return {name: value for name, value in rounded.items() if math.isfinite(value)}
 
 
-def find_answer(results: Results, share: float) -> Answer:
-    """The smallest summary with `share` of full-data validation quality, or else the best."""
-    validation, test = results.leading("validation"), results.leading("test")
-    summaries = validation[validation.form.notna()].sort_values("share", ascending=False)
-    good = summaries[summaries.share >= share].sort_values("events", kind="stable")
-    chosen = (good if len(good) else summaries).index[0]
-    full = test[test.method == "full"].iloc[0]
-    return Answer(test.loc[chosen], full, results.metric, share, bool(len(good)))
+def find_answer(results: Results, share: float, summaries: Path) -> Answer:
+    """Choose the smallest summary with `share` of full-data validation quality, else the best."""
+    validation, test = results.leading("validation"), results.table("test")
+    ranked = validation[validation.form.notna()].sort_values("share", ascending=False)
+    good = ranked[ranked.share >= share].sort_values("events", kind="stable")
+    chosen = test.loc[(good if len(good) else ranked).index[0]]
+    provenance = load_summary(summaries / f"{chosen['name']}.safetensors").provenance
+    doubts = cautions(provenance, results.about["test_targets"])
+    rows = [row for _, row in test[test["name"].isin([chosen["name"]])].iterrows()]
+    verdicts = [_verdict(test, row, results.metric, doubts) for row in rows]
+    return Answer(chosen, rivals_of(test, chosen)["full"], verdicts, share, bool(len(good)))
+
+
+def rivals_of(table: pd.DataFrame, summary: Any) -> dict[str, Any]:
+    """Return the rows that a summary's row is held against, by method: those of its student."""
+    rows = table[table.student_settings.isin([summary.student_settings, ""]) & table.form.isna()]
+    rows = rows[rows["size"].isin([summary["size"], "full"])]
+    rows = rows[(rows.method != "equal-cost") | rows.cost.isin([summary.cost])]
+    rows = rows[(rows.method != "teachers") | (rows.teacher == summary.teacher)]
+    return {row.method: row for _, row in rows.iterrows()}
+
+
+def _verdict(table: pd.DataFrame, row: Any, metric: str, doubts: list[str]) -> Verdict:
+    rivals = rivals_of(table, row)
+    baselines = {name: float(rivals[name][metric]) for name in NAMES if name in rivals}
+    values = float(row[metric]), float(rivals["full"][metric])
+    return Verdict(row["size"], row.student_settings, metric, *values, baselines, doubts)
 
 
 def model_search(results: Results) -> pd.DataFrame:
-    """For each summary or sample with enough students: does it rank them as the full data does?"""
+    """Tell, for all data with enough students, whether it ranks them as the full data does."""
     validation, test, metric = results.table("validation"), results.table("test"), results.metric
     full = validation[validation.method == "full"].set_index("student_settings")
     full_test = test[test.method == "full"].set_index("student_settings")[metric]
-    sign, rows = merit(metric, 1.0), []
+    sign, rows = signed(metric, 1.0), []
     for (series, size), group in validation[validation["size"] != "full"].groupby(
         ["series", "size"], sort=False
     ):

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from farzi.evaluation.metrics import METRIC_NAMES
+from farzi.experiments.results import Results
 from farzi.report.figures import chart_style, log_sizes, new_figure, save, with_legend
-from farzi.report.results import Results
 from farzi.scaling.law import Law
+from farzi.scoring.metrics import METRIC_NAMES
 
 _COLOURS = {
     "farzi-labelled": "#d55e00",
@@ -27,16 +28,24 @@ _COLOURS = {
     "full": "#222222",
     "teachers": "#009e73",
     "popularity": "#8c8c8c",
+    "markov": "#b5a16b",
+    "recent": "#7b5ea7",
+    "untouched": "#e69f00",
+    "equal-cost": "#222222",
 }
 _REFERENCES = {
     "full": ("full data", "-"),
     "teachers": ("teachers", "--"),
     "popularity": ("popularity", ":"),
+    "markov": ("Markov chain", ":"),
+    "recent": ("recent, then Markov", "-."),
+    "untouched": ("untouched", "--"),
 }
 _MARKERS = "osD^vP*X"
 
 
 def refinement_curves(index: list[dict[str, Any]]) -> pd.DataFrame:
+    """Return each refined summary's validation metric at each check."""
     rows = [
         (entry["name"], step, value)
         for entry in index
@@ -54,6 +63,7 @@ def draw_charts(
     answer: str,
     folder: Path,
 ) -> dict[str, str]:
+    """Draw every chart that the results allow, and return each as SVG by its name."""
     with chart_style():
         figures = {
             "quality": _quality(results, "events", "Training events"),
@@ -66,7 +76,7 @@ def draw_charts(
 
 
 def _styled(table: pd.DataFrame, by: str) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
-    """Each series' rows. A method has one colour, and each of its variants a marker."""
+    """Yield each series' rows. A method has one colour, and each of its variants a marker."""
     markers = {method: cycle(_MARKERS) for method in _COLOURS}
     for label, rows in table.groupby(by, sort=False):
         method = rows.method.iloc[0]
@@ -74,31 +84,41 @@ def _styled(table: pd.DataFrame, by: str) -> Iterator[tuple[pd.DataFrame, dict[s
 
 
 def _quality(results: Results, size: str, label: str) -> Figure:
-    table, metric = results.leading(), results.metric
-    figure, (axes,) = new_figure()
-    for rows, style in _styled(
-        table[table["size"] != "full"].sort_values(size, kind="stable"), "series"
-    ):
+    """Draw a panel for each of the first two students."""
+    table = results.table()
+    students = [*dict.fromkeys(table.student_settings[table.form.notna()])][:2]
+    figure, panels = new_figure(len(students))
+    for axes, student in zip(panels, students, strict=True):
+        _quality_panel(axes, table[table.student_settings.isin([student, ""])], results, size)
+        axes.set_title(student, fontsize=10)
+        log_sizes(axes, label)
+    for axes in panels[1:]:
+        axes.sharex(panels[0])
+        axes.sharey(panels[0])
+    panels[0].set_ylabel(f"Test {METRIC_NAMES[results.metric]}")
+    return with_legend(figure)
+
+
+def _quality_panel(axes: Axes, table: pd.DataFrame, results: Results, size: str) -> None:
+    metric, keys = results.metric, ["size", "cost"]
+    # The full data at equal cost stands at the size of a summary that costs as much.
+    sizes = table[table.form.notna()].drop_duplicates(keys)[[*keys, size]]
+    equal = table[table.method == "equal-cost"].drop(columns=size).merge(sizes, on=keys)
+    sized = table[(table["size"] != "full") & (table.method != "equal-cost")]
+    points = pd.concat([sized, equal.assign(series="equal-cost")]).sort_values(size, kind="stable")
+    for rows, style in _styled(points[np.isfinite(points[metric])], "series"):
         spread = rows[f"{metric}_spread"].fillna(0)
-        axes.errorbar(
-            rows[size].astype(float), rows[metric], spread, markersize=6, capsize=2, **style
-        )
+        axes.errorbar(rows[size].astype(float), rows[metric], spread, ms=5, capsize=2, **style)
     for row in table[table["size"] == "full"].itertuples():
         name, dashes = _REFERENCES[row.method]
-        axes.axhline(getattr(row, metric), color=_COLOURS[row.method], ls=dashes, lw=1, label=name)
+        # With seen items masked the two chains rank alike, and on text recent words are no rule.
+        if row.method != "recent" or not (results.about["masked"] or metric == "perplexity"):
+            axes.axhline(getattr(row, metric), c=_COLOURS[row.method], ls=dashes, lw=1, label=name)
     full = table[table.method == "full"].iloc[0]
     axes.plot([full[size]], [full[metric]], "o", color=_COLOURS["full"])
     if size == "bytes":
-        axes.axvline(
-            results.about["teacher_bytes"],
-            color="#009e73",
-            ls="-.",
-            lw=1,
-            label="one teacher's bytes",
-        )
-    axes.set_ylabel(f"Test {METRIC_NAMES[metric]} of {results.about['student']}")
-    log_sizes(axes, label)
-    return with_legend(figure)
+        teacher = results.about["teacher_bytes"]
+        axes.axvline(teacher, c=_COLOURS["teachers"], ls="-.", lw=1, label="one teacher's bytes")
 
 
 def _refinement(results: Results, entries: list[dict[str, Any]]) -> Figure | None:

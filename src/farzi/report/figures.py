@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
-from farzi.files import atomic
+from farzi.runtime.files import atomic
 
 _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
@@ -26,6 +26,7 @@ _STYLE: dict[Any, Any] = {
 
 
 def chart_style() -> AbstractContextManager[None]:
+    """Return the context in which charts are drawn."""
     return matplotlib.rc_context(_STYLE)
 
 
@@ -41,18 +42,23 @@ def save(figure: Figure, path: Path) -> str:
 
 
 def new_figure(panels: int = 1) -> tuple[Figure, list[Axes]]:
+    """Return a figure, and its panels from left to right."""
     figure = Figure(figsize=(9, 4.2 if panels == 1 else 3.6), layout="constrained")
     return figure, [figure.add_subplot(1, panels, place + 1) for place in range(panels)]
 
 
 def with_legend(figure: Figure) -> Figure:
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    unique = dict(zip(labels, handles, strict=True))
+    """Give the figure one legend for all its panels, and return it."""
+    unique: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        unique.update(zip(labels, handles, strict=True))
     figure.legend(unique.values(), unique.keys(), loc="outside right upper")
     return figure
 
 
 def log_sizes(axes: Axes, label: str) -> None:
+    """Make the horizontal axis a logarithmic one of sizes."""
     axes.set(xscale="log", xlabel=label)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -60,7 +66,7 @@ def log_sizes(axes: Axes, label: str) -> None:
 
 
 def bar_chart(values: dict[str, float], label: str, path: Path) -> None:
-    """One bar for each name, from the top down."""
+    """Write a chart with one bar for each name, from the top down."""
     with chart_style():
         figure = Figure(figsize=(8, 1.2 + 0.35 * len(values)), layout="constrained")
         axes = figure.add_subplot(xlabel=label, axisbelow=True)

@@ -4,17 +4,17 @@ from typing import Any
 
 import pandas as pd
 
-from farzi.evaluation.columns import GROUP
-from farzi.evaluation.metrics import METRIC_NAMES
-from farzi.report.answer import Answer, model_search
-from farzi.report.results import Results
+from farzi.experiments.results import GROUP, Results
+from farzi.experiments.verdict import NAMES
+from farzi.report.answer import Answer, model_search, rivals_of
 from farzi.report.samples import Position
 from farzi.report.templates import render
+from farzi.scoring.metrics import METRIC_NAMES
 
 
 def _by_student(table: pd.DataFrame) -> tuple[list[str], list[dict[str, Any]]]:
-    """The teacher-by-student table: whatever was given to the most kinds of student."""
-    table = table[table.student_settings != ""]
+    """Return the teacher-by-student table: whatever was given to the most kinds of student."""
+    table = table[(table.student_settings != "") & (table.form.notna() | (table.method == "full"))]
     groups = [rows for _, rows in table.groupby(GROUP[:-1], sort=False)]
     most = max(len(rows) for rows in groups if rows.method.iloc[0] != "full")
     shown = [
@@ -23,8 +23,24 @@ def _by_student(table: pd.DataFrame) -> tuple[list[str], list[dict[str, Any]]]:
     return list(dict.fromkeys(table.student_settings)), shown
 
 
+def _standings(results: Results, answer: Answer) -> dict[str, dict[str, Any]]:
+    """Return the leading summary and its rivals, each with a cell for each of its students."""
+    table = results.table()
+    names = {
+        "summary": "this summary",
+        "full": "the full data",
+        "teachers": "the teachers",
+        **NAMES,
+    }
+    standings: dict[str, dict[str, Any]] = {title: {} for title in names.values()}
+    for _, own in table[table["name"].isin([answer.name])].iterrows():
+        for method, row in {"summary": own, **rivals_of(table, own)}.items():
+            standings[names[method]][own.student_settings] = row
+    return {title: cells for title, cells in standings.items() if cells}
+
+
 def _layers(results: Results, answer: Answer) -> list[dict[str, Any]]:
-    """The student of the leading summary, beside those of real data, and the teachers."""
+    """Return the layers of the teachers, and of the first student on summary and real data."""
     table, size = results.leading(), answer.summary["size"]
     wanted = table["name"].isin([answer.name, "full", f"random-{size}"]) | (
         table.method == "teachers"
@@ -42,12 +58,14 @@ def render_page(
     charts: dict[str, str],
     samples: list[list[Position]],
 ) -> str:
+    """Fill the report's template."""
     table = results.with_recipe_scores()
     students, by_student = _by_student(table)
     return render(
         "page.html",
         about=results.about,
         answer=answer,
+        standings=_standings(results, answer),
         metric=results.metric,
         metrics=results.metrics,
         names=METRIC_NAMES,

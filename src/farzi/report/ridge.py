@@ -18,7 +18,7 @@ _MOST_IMAGES = 10  # in a row
 
 
 def headline(table: pd.DataFrame) -> tuple[str, dict[str, float]]:
-    """The smallest closed-form set of the first features that have one, in words and in numbers."""
+    """Describe the smallest closed-form set of the first features that have one."""
     exact = table[~table.method.isin(BASELINES) & table.accuracy.notna()]
     row = exact[exact.features == exact.features.iloc[0]].sort_values("per_class").iloc[0]
     full = table[(table.method == "full") & (table.features == row.features)].iloc[0]
@@ -38,7 +38,7 @@ def headline(table: pd.DataFrame) -> tuple[str, dict[str, float]]:
 def render_ridge(
     table: pd.DataFrame, sets: dict[str, RidgeSet], about: dict[str, Any], plots: Path
 ) -> str:
-    """`table` has a row for each trial; `sets` are those to show, by their titles."""
+    """Fill the page from a row for each trial, and from the `sets` to show by their titles."""
     with chart_style():
         quality = save(_quality(table), plots / "quality.png")
         images = _images(sets)

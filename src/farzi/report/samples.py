@@ -4,24 +4,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from farzi.synthesis.storage import load_summary
+from farzi.summaries.storage import load_summary
 
 _SEQUENCES, _POSITIONS, _TOKENS = 3, 6, 3
 
 
 class Position(NamedTuple):
+    """One position of a summary, with its likeliest tokens and their probabilities."""
+
     token: str | None
     """The input, in the labelled form."""
     likeliest: list[tuple[str, float]]
 
 
 def sample_sequences(path: Path, titles: Mapping[str, str]) -> list[list[Position]]:
+    """Return the first positions of a summary's first sequences, with titles for ids."""
     summary = load_summary(path)
     names = [titles.get(name, name) for name in summary.token_names()]
     sequences = []
     for row, length in enumerate(summary.lengths[:_SEQUENCES].tolist()):
-        logits = summary.latent[row, : min(length, _POSITIONS)].float() @ summary.decoder.float()
-        top = (logits / summary.temperature).softmax(dim=-1).topk(min(_TOKENS, logits.shape[1]))
+        top = summary.distributions_of(row)[: min(length, _POSITIONS)].topk(
+            min(_TOKENS, len(names))
+        )
         sequences.append(
             [
                 Position(

@@ -5,11 +5,12 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from farzi.console import duration
+from farzi.runtime.console import duration
 from farzi.version import VERSION
 
 
 def in_bytes(count: float) -> str:
+    """Write a count of bytes with its unit."""
     if pd.isna(count):
         return ""
     if count < 1000:
@@ -18,7 +19,7 @@ def in_bytes(count: float) -> str:
 
 
 def measured(row: Any, metric: str) -> str:
-    """The mean, with the standard deviation if there were several runs."""
+    """Write the mean, with the standard deviation if there were several runs."""
     digits = 3 if metric in ("auc", "cross_entropy") else 2
     spread = row[f"{metric}_spread"]
     return f"{row[metric]:.{digits}f}" + ("" if pd.isna(spread) else f" ± {spread:.{digits}f}")
@@ -29,6 +30,7 @@ def _number(value: float | None, style: str) -> str:
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill a template. All values are escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("farzi.report", "."),
         autoescape=True,

@@ -28,6 +28,7 @@ class Moments(NamedTuple):
     cross: Floats  # FᵀY
 
     def fits(self, alphas: list[float]) -> list[Floats]:
+        """Return the weights for each regulariser, from one eigendecomposition."""
         values, vectors = np.linalg.eigh(self.gram)
         kept = values > np.finfo(np.float64).eps * len(values) * values[-1]
         values, vectors = values[kept, None], vectors[:, kept]
@@ -35,7 +36,7 @@ class Moments(NamedTuple):
 
 
 def ridge_operator(features: Floats, alpha: float) -> Floats:
-    """`R(F)`, as (features, samples). With no regulariser it is the pseudoinverse."""
+    """Return `R(F)` as (features, samples). With no regulariser it is the pseudoinverse."""
     wide = features.shape[0] <= features.shape[1]
     short = features if wide else features.T
     gram = short @ short.T + alpha * np.eye(len(short))
@@ -50,20 +51,20 @@ def ridge_operator(features: Floats, alpha: float) -> Floats:
 
 
 def plain_ridge_operator(features: Floats, alpha: float) -> Floats:
-    """`ridge_operator` by SVD: slower, and right for any rank."""
+    """Compute `ridge_operator` by SVD, which is slower, and right for any rank."""
     left, values, right = _thin_svd(features)
     operator: Floats = right.T * (values / (values**2 + alpha)) @ left.T
     return operator
 
 
 def nearest_operator(weights: Floats, labels: Floats, wanted: Floats) -> Floats:
-    """The `D` nearest to `wanted` for which `D @ labels = weights`."""
+    """Return the `D` nearest to `wanted` for which `D @ labels = weights`."""
     operator: Floats = wanted + (weights - wanted @ labels) @ np.linalg.pinv(labels, _CUT_OFF)
     return operator
 
 
 def features_of(operator: Floats, alpha: float, limit: float) -> tuple[Floats, float]:
-    """Features within ±`limit` whose `R` is `operator / scale`, and that scale for the labels.
+    """Return features within ±`limit` whose `R` is `operator / scale`, and that scale.
 
     `s = t / (t² + alpha)` has a root `t` only for `s ≤ 1 / (2·√alpha)`. Scaling the labels up
     scales `s` down, which admits any regulariser.
@@ -88,12 +89,13 @@ def features_of(operator: Floats, alpha: float, limit: float) -> tuple[Floats, f
 
 
 def labels_for(features: Floats, weights: Floats, alpha: float) -> Floats:
-    """The labels that make fixed features give `weights`, or its projection on their span."""
+    """Return the labels that make fixed features give `weights`, or its projection on them."""
     labels: Floats = features @ weights
     return labels + alpha * ridge_operator(features, 0.0).T @ weights if alpha else labels
 
 
 def relative_error(found: Floats, wanted: Floats) -> float:
+    """Return the distance between two arrays, as a share of the size of the second."""
     return float(np.linalg.norm(found - wanted) / np.linalg.norm(wanted))
 
 

@@ -66,7 +66,7 @@ class RidgeDistiller(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
-        """`X` has a sample in each row, which may be a vector or an image."""
+        """Distil `X`, which has a sample in each row: a vector or an image."""
         self._check_settings()
         X, y = validate_data(self, X, y, dtype=np.float64, allow_nd=True)
         check_classification_targets(y)
@@ -101,11 +101,11 @@ class RidgeDistiller(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
 
     def map_features(self, X: Any) -> Floats:
-        """The features on which the ridge model is fitted."""
+        """Return the features on which the ridge model is fitted."""
         return self._map(self._rows(X))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """By the model that was fitted on the distilled set."""
+        """Classify with the model that was fitted on the distilled set."""
         rows = self._rows(X)
         classes: NDArray[Any] = self.classes_[scores_of(self._map, self.coef_.T, rows).argmax(1)]
         return classes
@@ -135,7 +135,7 @@ class RidgeDistiller(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 def feature_map(
     features: Any, x: Floats, y: Any, seed: int
 ) -> tuple[FeatureSettings | None, FeatureMap]:
-    """The map for these samples; if it is a built-in one, with the settings that make it again."""
+    """Return the map for these samples, and for a built-in one the settings that make it."""
     require(0 <= seed < 2**32, "The seed must lie from 0 to 2**32 - 1.")
     rows = x.reshape(len(x), -1)
     if not isinstance(features, str | FeatureSettings):

@@ -14,18 +14,21 @@ from farzi.ridge.settings import FeatureSettings
 
 
 class FeatureMap(Protocol):
+    """A fixed map from inputs to features, which can often be inverted."""
+
     @property
     def limit(self) -> float:
-        """No feature is larger in size."""
+        """Return a bound on the size of any feature."""
 
     @property
     def obstacle(self) -> str | None:
-        """Why it cannot be inverted, where that is known beforehand."""
+        """Return why it cannot be inverted, where that is known beforehand."""
 
-    def __call__(self, x: Floats) -> Floats: ...
+    def __call__(self, x: Floats) -> Floats:
+        """Return the features of each row."""
 
     def invert(self, features: Floats, near: Floats) -> Floats:
-        """Inputs with these features; among several, ones close to `near`."""
+        """Return inputs with these features, and among several those close to `near`."""
 
 
 @dataclass(frozen=True)
@@ -40,18 +43,22 @@ class Layer:
 
     @cached_property
     def inverse(self) -> Floats:
+        """Return the pseudoinverse of the matrix."""
         return ridge_operator(self.matrix, 0.0)
 
     def before(self, x: Floats) -> Floats:
+        """Return the values before the activation."""
         return x @ self.matrix + self.bias
 
     def __call__(self, x: Floats) -> Floats:
+        """Apply the layer to each row."""
         z = self.before(x)
         if self.activation == "cosine":
             return self.constant * np.cos(z)
         return np.maximum(z, self.constant * z) if self.activation == "leaky-relu" else z
 
     def invert(self, features: Floats, near: Floats) -> Floats:
+        """Return the inputs nearest to `near` that give these features."""
         now, z = self.before(near), features
         if self.activation == "leaky-relu":
             z = np.minimum(features, features / self.constant)
@@ -71,11 +78,13 @@ class Network:
 
     @property
     def limit(self) -> float:
+        """Return the amplitude of its cosines, or infinity if it has none."""
         waves = [layer.constant for layer in self.layers if layer.activation == "cosine"]
         return min(waves, default=math.inf)
 
     @property
     def obstacle(self) -> str | None:
+        """Return why one of its layers cannot be inverted, if one cannot."""
         for layer in self.layers:
             inputs, outputs = layer.matrix.shape
             if layer.activation != "none" and outputs > inputs:
@@ -85,11 +94,13 @@ class Network:
         return None
 
     def __call__(self, x: Floats) -> Floats:
+        """Apply the layers in turn."""
         for layer in self.layers:
             x = layer(x)
         return x
 
     def invert(self, features: Floats, near: Floats) -> Floats:
+        """Invert the layers from the last to the first."""
         nearby = [near]
         for layer in self.layers[:-1]:
             nearby.append(layer(nearby[-1]))
@@ -107,18 +118,21 @@ class Transformed:
 
     @property
     def obstacle(self) -> str | None:
+        """Say so if the transformer has no inverse."""
         invertible = hasattr(self.transformer, "inverse_transform")
         return None if invertible else "the transformer has no inverse_transform"
 
     def __call__(self, x: Floats) -> Floats:
+        """Call the transformer's `transform`."""
         return np.asarray(self.transformer.transform(x), dtype=np.float64)
 
     def invert(self, features: Floats, near: Floats) -> Floats:
+        """Call the transformer's `inverse_transform`."""
         return np.asarray(self.transformer.inverse_transform(features), dtype=np.float64)
 
 
 def build_network(settings: FeatureSettings, shape: tuple[int, ...], seed: int) -> Network:
-    """For samples of this shape. Fourier features need their bandwidth set."""
+    """Build the map for samples of this shape. Fourier features need their bandwidth set."""
     random = np.random.RandomState(seed)  # Its stream never changes, so the seed can be stored.
     inputs, layers = math.prod(shape), []
     width = settings.width or inputs

@@ -41,7 +41,7 @@ def kip_steps(problem: Problem, per_class: int, settings: Kip, seed: int) -> Ite
 
 
 def labelled(problem: Problem, x: Floats, settings: Kip) -> Distilled:
-    """These inputs, with the labels that are best for all the training data."""
+    """Return these inputs with the labels that are best for all the training data."""
     own = problem.features(x)
     alpha = settings.ridge * float(np.mean(np.sum(own**2, axis=1)))
     basis = np.linalg.qr(own.T)[0]

@@ -27,6 +27,8 @@ _INDEPENDENT = 1e-6  # A sample adds a direction if this share of the largest le
 
 
 class Distilled(NamedTuple):
+    """A small set of inputs and targets, and the regulariser with which to fit it."""
+
     x: Floats  # (samples, inputs)
     y: Floats  # (samples, classes)
     alpha: float
@@ -35,6 +37,8 @@ class Distilled(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
+    """The training data with its feature map, and the ridge model that a small set must give."""
+
     x: Floats  # (samples, inputs)
     y: Integers  # class numbers, from 0
     features: FeatureMap
@@ -46,6 +50,7 @@ class Problem:
     def fit(
         cls, x: Floats, y: Integers, features: FeatureMap, alpha: float | Literal["auto"], seed: int
     ) -> "Problem":
+        """Fit the model of all the data. With `auto`, held-out rows choose the regulariser."""
         require(alpha == "auto" or 0 <= alpha < math.inf, "alpha must be 0 or more, or auto.")
         require((y.max() + 1) ** 2 <= MOST_VALUES, f"{y.max() + 1:,} classes are too many.")
         order = np.random.default_rng(seed).permutation(len(x))
@@ -55,11 +60,7 @@ class Problem:
             require(len(held), f"alpha auto needs {_HELD_OUT} samples or more: give a number.")
             alphas = list(np.trace(moments.gram) / len(moments.gram) * np.logspace(0, -8, 9))
             fits = np.stack(moments.fits(alphas))
-            right = sum(
-                ((features(x[rows]) @ fits).argmax(axis=-1) == y[rows]).sum(axis=-1)
-                for rows in _chunks(held)
-            )
-            alpha = float(alphas[int(np.argmax(right))])
+            alpha = float(alphas[_best_fit(fits, features, x, y, held)])
             moments = Moments(*map(np.add, moments, _moments(x, y, features, held)))
         (weights,) = moments.fits([alpha])
         require(weights.any(), "The full-data model is all zeros: its features carry nothing.")
@@ -67,10 +68,11 @@ class Problem:
 
     @property
     def classes(self) -> int:
+        """Return the number of classes."""
         return int(self.weights.shape[1])
 
     def distill(self, per_class: int, mode: Mode, alpha: float, seed: int) -> Distilled:
-        """The closed form. It may be wrong where the features cannot be inverted: see `refit`."""
+        """Solve in closed form. It may be wrong where features cannot be inverted: see `refit`."""
         require(0 <= alpha < math.inf, "distilled_alpha must be 0 or more.")
         random, obstacle = np.random.default_rng(seed), self.features.obstacle
         require(
@@ -97,14 +99,14 @@ class Problem:
         return Distilled(self.features.invert(features, near), scale * labels, alpha)
 
     def refit(self, distilled: Distilled) -> Floats:
-        """The weights that someone who has only the distilled set gets."""
+        """Return the weights that someone who has only the distilled set gets."""
         features = self.features(distilled.x)
         if not np.isfinite(features).all():
             return np.full_like(self.weights, np.nan)
         return algebra.plain_ridge_operator(features, distilled.alpha) @ distilled.y
 
     def check(self, refitted: Floats, mode: Mode, tolerance: float = TOLERANCE) -> float:
-        """The relative error of the refitted weights. A larger one than `tolerance` is refused."""
+        """Return the relative error of the refitted weights, and refuse one above `tolerance`."""
         error = algebra.relative_error(refitted, self.weights)
         cause = f"These features cannot be inverted that exactly. {self.other_route}"
         if mode == "labels-only":
@@ -113,15 +115,28 @@ class Problem:
         return error
 
     def accuracy(self, weights: Floats, x: Floats, y: Integers) -> float:
+        """Return the percentage of these samples that `weights` classify rightly."""
         return float(100 * np.mean(scores_of(self.features, weights, x).argmax(axis=1) == y))
 
     def sample(self, per_class: int, random: np.random.Generator) -> Integers:
-        """Rows that take the classes in turn. A class with too few repeats its own."""
+        """Draw rows that take the classes in turn. A class with too few repeats its own."""
         members = (np.flatnonzero(self.y == each) for each in range(self.classes))
         return np.stack([np.resize(random.permutation(m), per_class) for m in members], 1).ravel()
 
+    def alpha_for(self, rows: Integers, seed: int) -> float:
+        """Return the regulariser with which a fit to `rows` does best on other training samples."""
+        others = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(len(self.x)), rows))
+        held = others[: max(1, len(self.x) // _HELD_OUT)]
+        if not len(held):
+            return self.alpha
+        features, labels = self.features(self.x[rows]), np.eye(self.classes)[self.y[rows]]
+        alphas = [*np.square(features).sum(axis=0).mean() * np.logspace(3, -6, 10), self.alpha]
+        fits = np.stack([algebra.ridge_operator(features, alpha) @ labels for alpha in alphas])
+        return float(alphas[_best_fit(fits, self.features, self.x, self.y, held)])
+
     @property
     def other_route(self) -> str:
+        """Return the advice for features that cannot be inverted."""
         return f"Use the mode labels-only, and {self._enough}."
 
     @property
@@ -156,7 +171,17 @@ class Problem:
 
 
 def scores_of(features: FeatureMap, weights: Floats, x: Floats) -> Floats:
+    """Return each sample's score for each class."""
     return np.vstack([features(x[rows]) @ weights for rows in _chunks(np.arange(len(x)))])
+
+
+def _best_fit(fits: Floats, features: FeatureMap, x: Floats, y: Integers, held: Integers) -> int:
+    """Return the place of the fit that gets the most of the `held` rows right."""
+    right = sum(
+        ((features(x[rows]) @ fits).argmax(axis=-1) == y[rows]).sum(axis=-1)
+        for rows in _chunks(held)
+    )
+    return int(np.argmax(right))
 
 
 def _chunks(rows: Integers) -> Iterator[Integers]:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Literal, get_args
 
 from farzi.errors import require
+from farzi.runtime.settings import check_fields
 
 Kind = Literal["linear", "leaky-relu", "conv", "fourier", "deep-linear"]
 Mode = Literal["real", "noise", "labels-only"]
@@ -32,6 +33,7 @@ class FeatureSettings:
     def __post_init__(self) -> None:
         kinds = get_args(Kind)
         require(self.kind in kinds, f"Unknown features {self.kind!r}: use {', '.join(kinds)}.")
+        check_fields(self)
         for name in ("width", "depth", "bandwidth", "kernel", "stride", "channels"):
             value = getattr(self, name)
             require(value is None or 0 < value < math.inf, f"{name} must be above 0.")
@@ -46,7 +48,7 @@ class FeatureSettings:
 
     @property
     def label(self) -> str:
-        """The kind, with each setting that is not the default."""
+        """Return the kind, with each setting that is not the default."""
         usual = asdict(FeatureSettings(self.kind))
         changed = (f"{key}={value:g}" for key, value in asdict(self).items() if value != usual[key])
         return " ".join([self.kind, *changed])
@@ -67,5 +69,6 @@ class Kip:
     """The distilled set's regulariser, relative to its kernel's mean diagonal."""
 
     def __post_init__(self) -> None:
+        check_fields(self)
         for name in ("steps", "lr", "batch", "ridge"):
             require(0 < getattr(self, name) < math.inf, f"{name} must be above 0.")

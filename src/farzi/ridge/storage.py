@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from farzi.errors import FarziError, require
-from farzi.files import atomic
 from farzi.ridge.algebra import Floats
 from farzi.ridge.features import build_network
 from farzi.ridge.settings import FeatureSettings
+from farzi.runtime.files import atomic
 
 FORMAT_VERSION = 1
 
@@ -33,17 +33,19 @@ class RidgeSet:
     seed: int
 
     def map_features(self, x: Any) -> Floats:
-        """The features of any samples that are shaped like the set's."""
+        """Return the features of any samples that are shaped like the set's."""
         rows = np.asarray(x, dtype=np.float64).reshape(-1, self.x[0].size)
         return build_network(self.features, self.x.shape[1:], self.seed)(rows)
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Write the set as an `.npz` file."""
         fields: dict[str, Any] = {**vars(self), "features": json.dumps(asdict(self.features))}
         with atomic(Path(path)) as temporary, temporary.open("wb") as file:
             np.savez(file, allow_pickle=False, format_version=FORMAT_VERSION, **fields)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "RidgeSet":
+        """Read a file that `save` wrote."""
         (version,) = read_arrays(Path(path), ["format_version"])
         require(version <= FORMAT_VERSION, f"{path} has format version {version}. Upgrade Farzi.")
         names = ["x", "y", "alpha", "classes", "features", "seed"]
@@ -52,7 +54,16 @@ class RidgeSet:
         return cls(x, y, float(alpha), classes, settings, int(seed))
 
 
+def is_ridge_file(path: Path) -> bool:
+    """Tell from the names of its arrays whether a file is a distilled set."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return {"format_version.npy", "features.npy"} <= set(archive.namelist())
+
+
 def read_arrays(path: Path, names: Sequence[str]) -> list[NDArray[Any]]:
+    """Read the named arrays of an `.npz` file, and refuse one that lacks any."""
     require(path.is_file(), f"{path} is not a file.")
     require(
         zipfile.is_zipfile(path), f"{path} is damaged, or is not an .npz file from numpy.savez."

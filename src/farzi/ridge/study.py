@@ -18,6 +18,8 @@ from farzi.ridge.vectors import Vectors
 
 
 class Trial(NamedTuple):
+    """The result of one method at one size, or the reason why it has none."""
+
     method: str
     """`full`, `random`, `kip`, or a mode of the closed form."""
     per_class: int | None
@@ -29,6 +31,8 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
+    """Labelled vectors with their full-data model, against which small sets are scored."""
+
     vectors: Vectors
     problem: Problem
     features: FeatureSettings
@@ -39,15 +43,18 @@ class Study:
     def start(
         cls, vectors: Vectors, features: FeatureSettings, alpha: float | Literal["auto"], seed: int
     ) -> "Study":
+        """Build the feature map, and fit the model of all the data."""
         started, x = perf_counter(), vectors.x_train
         settings, mapping = feature_map(features, x, None, seed)
         problem = Problem.fit(x.reshape(len(x), -1), vectors.y_train, mapping, alpha, seed)
         return cls(vectors, problem, settings or features, seed, perf_counter() - started)
 
     def full(self) -> Trial:
+        """Score the model of all the data."""
         return Trial("full", None, self._values(self.problem.weights, self.fit_seconds))
 
     def closed_form(self, per_class: int, mode: Mode, alpha: float, tolerance: float) -> Trial:
+        """Distil in closed form, check the result, and score it."""
         started = perf_counter()
         distilled = self.problem.distill(per_class, mode, alpha, self.seed)
         seconds, refitted = perf_counter() - started, self.problem.refit(distilled)
@@ -55,10 +62,11 @@ class Study:
         return Trial(mode, per_class, self._values(refitted, seconds), self._set(distilled))
 
     def baselines(self, per_class: int, settings: Kip | None) -> Iterator[Trial]:
-        """Real samples, fitted with the full data's regulariser; and KIP."""
+        """Yield the trials of real samples, with a regulariser of their own, and of KIP."""
         problem, started = self.problem, perf_counter()
         rows = problem.sample(per_class, np.random.default_rng(self.seed))
-        real = Distilled(problem.x[rows], np.eye(problem.classes)[problem.y[rows]], problem.alpha)
+        alpha = problem.alpha_for(rows, self.seed)
+        real = Distilled(problem.x[rows], np.eye(problem.classes)[problem.y[rows]], alpha)
         yield self._baseline("random", per_class, real, started)
         if settings:
             started = perf_counter()
@@ -73,6 +81,7 @@ class Study:
         baseline: Kip | None,
         tolerance: float,
     ) -> Iterator[Trial]:
+        """Yield the full data's trial, then every mode's and every baseline's at each size."""
         yield self.full()
         for per_class in sizes:
             for mode in modes:

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from farzi.data.dataset import Integers
 from farzi.data.sources import PublishedFile, obtain
 from farzi.errors import FarziError, require
-from farzi.files import cache_folder
 from farzi.ridge.algebra import Floats
 from farzi.ridge.storage import read_arrays
+from farzi.runtime.files import cache_folder
 
 MNIST_TERMS = "MNIST is by LeCun and Cortes. Its pixels are standardised by the training images."
 
@@ -27,6 +27,8 @@ _MNIST = {
 
 
 class Vectors(NamedTuple):
+    """Labelled training and test samples."""
+
     x_train: Floats
     y_train: Integers
     x_test: Floats
@@ -37,7 +39,7 @@ class Vectors(NamedTuple):
 
 
 def read_vectors(source: Path | None) -> Vectors:
-    """From an `.npz` file or a folder of MNIST's files. None fetches MNIST."""
+    """Read an `.npz` file or a folder of MNIST's files. None fetches MNIST."""
     terms = None
     if source is None or source.is_dir():
         arrays, terms = _mnist(source), MNIST_TERMS

@@ -17,6 +17,8 @@ _LARGEST_EXPONENT = 3.0
 
 @dataclass(frozen=True)
 class Points:
+    """Measured losses, each with its size of data and perhaps its number of parameters."""
+
     size: Floats
     loss: Floats
     params: Floats | None = None
@@ -27,27 +29,31 @@ class Points:
 
     @property
     def axes(self) -> list[Floats]:
+        """Return the quantities that the loss depends on."""
         return [self.size] if self.params is None else [self.size, self.params]
 
     @property
     def settings(self) -> NDArray[np.intp]:
-        """For each point, the number of its setting: repeats of one setting are its seeds."""
+        """Number each point's setting. The repeats of one setting are its seeds."""
         return np.unique(np.stack(self.axes, axis=1), axis=0, return_inverse=True)[1].ravel()
 
     @property
     def spare(self) -> int:
-        """Distinct settings beyond those that the law's constants use up."""
+        """Count the distinct settings beyond those that the law's constants use up."""
         along = min(len(np.unique(axis)) for axis in self.axes) - 3
         overall = len(np.unique(self.settings)) - 1 - 2 * len(self.axes)
         return along if along < 0 else overall
 
     def where(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Points":
+        """Keep only the chosen points."""
         params = None if self.params is None else self.params[chosen]
         return Points(self.size[chosen], self.loss[chosen], params)
 
 
 @dataclass(frozen=True)
 class Law:
+    """The law `loss = E + B/size^beta`, with `+ A/params^alpha` if it has those constants."""
+
     E: float
     B: float
     beta: float
@@ -56,19 +62,21 @@ class Law:
 
     @property
     def constants(self) -> dict[str, float]:
+        """Return the law's constants by name."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
     def floor(self, params: Floats | float | None) -> Floats:
-        """The loss with unlimited data."""
+        """Return the loss with unlimited data."""
         if self.A is None or self.alpha is None or params is None:
             return np.asarray(self.E)
         return np.asarray(self.E + self.A / np.power(params, self.alpha))
 
     def predict(self, size: Floats | float, params: Floats | float | None = None) -> Floats:
+        """Return the loss that the law gives."""
         return np.asarray(self.floor(params) + self.B / np.power(size, self.beta))
 
     def size_for(self, loss: float, params: float | None = None) -> float:
-        """The size at which the law reaches `loss`; infinite if it never does."""
+        """Return the size at which the law reaches `loss`, or infinity if it never does."""
         room = loss - float(self.floor(params))
         with np.errstate(over="ignore"):
             return float(np.power(self.B / room, 1 / self.beta)) if room > 0 else np.inf
@@ -90,7 +98,7 @@ def _objective(theta: Floats, logs: Floats, log_loss: Floats) -> tuple[float, Fl
 
 
 def fit_law(points: Points, near: Law | None = None) -> tuple[Law, float]:
-    """The best law, and its objective. The search starts from a grid, or from `near` alone."""
+    """Return the best law and its objective. The search starts from a grid, or from `near`."""
     require(
         points.spare >= 0,
         "Too few points: the law needs three different sizes, and with params also three different "

@@ -13,7 +13,7 @@ from farzi.scaling.law import Points
 
 
 def read_points(path: Path) -> Points:
-    """From a CSV file with the columns `size,loss` or `params,size,loss`, among any others."""
+    """Read a CSV file with the columns `size,loss` or `params,size,loss`, among any others."""
     chunk = Chunk(read_small_file(path), 1)
     for separator in ",;\t":
         rows = split_rows(chunk, separator)

@@ -1,5 +1,6 @@
 """Fitting laws to an evaluation's results."""
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -12,7 +13,7 @@ _FEWEST_SIZES = 4  # three for the law's constants, and one to hold out
 
 
 def fit_series(runs: pd.DataFrame, share: float, resamples: int) -> list[dict[str, Any]]:
-    """One law for each method and student, from one row a run with its validation cross-entropy.
+    """Fit a law for each method and student, from one row a run with its validation loss.
 
     Students that differ only in width share a law, with a term for their parameters, if there are
     at least three. The size needed is that which closes `share` of the gap in loss between
@@ -22,11 +23,15 @@ def fit_series(runs: pd.DataFrame, share: float, resamples: int) -> list[dict[st
     runs = runs.assign(student=runs.student_settings.str.replace(r" width=\d+", "", regex=True))
     full = runs[runs.method == "full"]
     laws = []
-    for _, series in runs[runs["size"] != "full"].groupby(_SERIES, sort=False):
+    # A student that diverged has no loss to fit, and the full data at equal cost has no size.
+    sized = (
+        (runs["size"] != "full") & (runs.method != "equal-cost") & (runs.cross_entropy < math.inf)
+    )
+    for _, series in runs[sized].groupby(_SERIES, sort=False):
         joint = series.student_parameters.groupby(series.student_width).ngroups >= 3
         groups = [series] if joint else [each for _, each in series.groupby("student_width")]
         for rows in groups:
-            columns = ["events", "cross_entropy", *["student_parameters"] * joint]
+            columns = ["events", "cross_entropy", *(["student_parameters"] if joint else [])]
             points = Points(*rows[columns].to_numpy(float).T)
             if rows.events.nunique() < _FEWEST_SIZES:
                 continue

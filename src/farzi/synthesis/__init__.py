@@ -1,1 +1,1 @@
-"""The summary, its starts, its objectives and the outer loop."""
+"""Making a summary: its inputs, its start, and its refinement by meta-gradients."""

@@ -3,74 +3,110 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from time import perf_counter
+from typing import Any
 
 import torch
 
 from farzi.data.dataset import Dataset
-from farzi.devices import memory_advice
-from farzi.evaluation.examiner import Examiner
-from farzi.progress import Progress, silent
-from farzi.synthesis.ensemble import Ensemble
-from farzi.synthesis.lesson import SummaryLesson
+from farzi.errors import require
+from farzi.models.factory import ModelFactory
+from farzi.runtime.devices import memory_advice
+from farzi.runtime.progress import Progress, silent
+from farzi.runtime.snapshots import Snapshot
+from farzi.scoring.evaluator import Evaluator
+from farzi.summaries.summary import Summary
 from farzi.synthesis.objectives import choose_objective
-from farzi.synthesis.outer import History, refine
+from farzi.synthesis.refinement import History, refine
 from farzi.synthesis.settings import Distillation, check_context
 from farzi.synthesis.starts import start_summary
-from farzi.synthesis.summary import Summary
-from farzi.training.fitting import Trajectory, fit
-from farzi.training.snapshots import Snapshot
+from farzi.training.fitting import fit
+from farzi.training.teachers import Ensemble, Teacher
 from farzi.version import VERSION
 
-_CHECK_SEED = 10_007  # Apart from the seeds of evaluated students.
+_CHECK_SEED = 10_007  # No evaluated student has this seed.
+_STAND_IN = "gru"
 
 
 def distill_summary(
     dataset: Dataset,
-    teachers: Sequence[Trajectory],
+    teachers: Sequence[Teacher],
     settings: Distillation,
     *,
+    masked: bool,
+    device: torch.device,
     progress: Progress = silent,
     snapshot: Snapshot | None = None,
 ) -> tuple[Summary, History]:
-    """Distil the training events, on the teachers' device."""
+    """Distil the training events. `masked` is how validation ranks, as in the evaluation."""
     started = perf_counter()
-    check_context(settings, min(teacher.context for teacher in teachers))
-    ensemble = Ensemble(teachers)
-    validation = Examiner.for_checks(dataset, dataset.masks_seen("auto"), ensemble.embedding.device)
+    check_teachers(teachers, settings)
+    ensemble, history = Ensemble(teachers, device), History()
+    validation = Evaluator.for_checks(dataset, masked, device)
     with memory_advice(
-        "recipe.batch_events, refinement.real_events or refinement.checkpoints, or set "
+        "the size, recipe.batch_events, refinement.real_events or refinement.checkpoints, or set "
         "recipe.candidates"
     ):
-        summary, recipe = start_summary(dataset, ensemble, settings), settings.student_recipe
-        starting, history = perf_counter() - started, History()
-
-        def validate(candidate: Summary) -> float:
-            lesson, seed = SummaryLesson(candidate, recipe), _CHECK_SEED + settings.seed
-            student = fit(teachers[0].architecture, lesson, recipe, validation, seed=seed, checks=1)
-            return student.curve[-1]
-
+        summary = start_summary(dataset, ensemble, settings)
+        require(
+            summary.latent.isfinite().all() and summary.decoder.isfinite().all(),
+            "The teachers' predictions give no summary: they are not finite, or all the same.",
+        )
+        starting = perf_counter() - started
         if settings.refined:
-            objective = choose_objective(settings)(dataset, ensemble, settings, recipe)
+            students = _inner_students(dataset, teachers, summary, device)
+
+            def validate(candidate: Summary) -> float:
+                seed = _CHECK_SEED + settings.seed
+                run = fit(students[0], candidate, candidate.recipe, validation, seed=seed, checks=1)
+                return run.curve[-1]
+
+            objective = choose_objective(settings)(dataset, ensemble, students, settings)
             summary, history = refine(
                 summary, objective, validation.metric, validate, progress, snapshot or Snapshot()
             )
     history.seconds += starting
     provenance = _provenance(dataset, teachers, settings, history)
-    summary = replace(summary, provenance=provenance)
-    return summary.to("cpu", getattr(torch, settings.precision)), history
+    score = validation.score(ensemble).value(validation.metric)
+    provenance["teachers_validation"] = {"masked": masked, validation.metric: score}
+    return replace(summary, provenance=provenance).to("cpu"), history
+
+
+def check_teachers(teachers: Sequence[Teacher], settings: Distillation) -> None:
+    """Refuse a method that trains from the teachers' checkpoints, if they have none that suit."""
+    for teacher in teachers if settings.uses_checkpoints else ():
+        require(
+            not teacher.brought,
+            f"{settings.method} with these settings trains from its teachers' checkpoints, and "
+            f"{teacher.name} was trained elsewhere. Use farzi-labelled, or let Farzi train it.",
+        )
+        check_context(settings, teacher.trajectory.context)
+
+
+def _inner_students(
+    dataset: Dataset, teachers: Sequence[Teacher], start: Summary, device: torch.device
+) -> list[ModelFactory]:
+    """Return the teachers' own models, or an ordinary GRU if no fresh copy of those can learn."""
+    own = [
+        teacher.factory
+        for teacher in teachers
+        if not teacher.brought
+        and (start.tokens is not None or teacher.factory.abilities.reads_distributions)
+    ]
+    return own or [ModelFactory.of(_STAND_IN, dataset.corpus, start.recipe.context, None, device)]
 
 
 def _provenance(
-    dataset: Dataset, teachers: Sequence[Trajectory], settings: Distillation, history: History
-) -> dict[str, object]:
+    dataset: Dataset, teachers: Sequence[Teacher], settings: Distillation, history: History
+) -> dict[str, Any]:
     return {
         "dataset": dataset.name,
         "data_hash": dataset.digest,
         "split": dataset.split,
         **{key: dataset.origin.get(key) for key in ("reading", "filters")},
         "settings": asdict(settings),
-        "teachers": [asdict(teacher.architecture) for teacher in teachers],
-        "teacher_recipe": asdict(teachers[0].recipe),
+        "teachers": [asdict(teacher.factory.architecture) for teacher in teachers],
+        "brought_teachers": [each.factory.weights_digest for each in teachers if each.brought],
+        "teacher_recipe": asdict(teachers[0].trajectory.recipe),
         "best_outer_step": history.best_step,
         "versions": {"farzi": VERSION, "torch": str(torch.__version__)},
     }

@@ -1,5 +1,7 @@
 """What the outer loop minimises: Farzi's objective and its three rivals, behind one interface."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,193 +10,222 @@ import torch
 from torch import Tensor
 
 from farzi.data.dataset import Dataset
-from farzi.data.samplers import WindowSampler, all_training_events
+from farzi.data.samplers import WindowSampler, training_events
 from farzi.engine.layout import Layout, Weights
-from farzi.models.base import SequenceModel
-from farzi.synthesis.ensemble import Ensemble
-from farzi.synthesis.lesson import SummaryLesson
+from farzi.engine.stepper import twice_differentiable
+from farzi.models.factory import ModelFactory
+from farzi.models.model import Model
+from farzi.runtime.devices import to_device
+from farzi.summaries.summary import Summary
+from farzi.synthesis.factors import as_product
+from farzi.synthesis.inner import InnerStudent
 from farzi.synthesis.settings import Distillation
-from farzi.synthesis.summary import Summary
-from farzi.training.fitting import Trajectory
-from farzi.training.learner import Learner
-from farzi.training.lessons import Lesson, RealLesson, to_device
-from farzi.training.recipe import Recipe
+from farzi.training.batches import Batches, RealBatches, SummaryBatches
+from farzi.training.teachers import Ensemble, Teacher
 
-_POOL = 4  # students in training at once
-_WARM_UP = 0.2  # of a student's life, not differentiated: its first steps are chaotic
+_POOL = 4  # This many students are in training at once.
+_WARM_UP = 0.2  # This share of a student's life is not differentiated, as it is chaotic.
 _EPS_ROOT = 1e-10
 _SGD_LR = 0.3
 
 
-class Objective:
-    """Gives a loss, differentiable for the summary, at each outer step."""
+class Objective(ABC):
+    """Gives a loss at each outer step, which is differentiable for the summary.
+
+    Args:
+        dataset: the real data, of which the training events are used.
+        ensemble: the teachers.
+        students: the models that the inner loop trains, in turn.
+        settings: the distillation.
+    """
 
     def __init__(
-        self, dataset: Dataset, ensemble: Ensemble, settings: Distillation, recipe: Recipe
+        self,
+        dataset: Dataset,
+        ensemble: Ensemble,
+        students: Sequence[ModelFactory],
+        settings: Distillation,
     ) -> None:
-        self.dataset, self.ensemble, self.seed = dataset, ensemble, settings.seed
         self.settings = refinement = settings.refinement
-        self.form = settings.form
-        self.device = ensemble.embedding.device
-        self.options: dict[str, Any] = {"checkpoints": refinement.checkpoints}
+        self.device = ensemble.device
+        self._dataset, self._ensemble, self._factories = dataset, ensemble, students
+        self._seed, self._form = settings.seed, settings.form
+        self._options: dict[str, Any] = {"checkpoints": refinement.checkpoints}
         if refinement.optimizer == "sgd":
-            self.options.update(optimizer="sgd", momentum=0.9, weight_decay=0.0)
+            self._options.update(optimizer="sgd", momentum=0.9, weight_decay=0.0)
         else:
-            self.options.update(eps_root=_EPS_ROOT)
+            self._options.update(eps_root=_EPS_ROOT)
+        recipe = settings.student_recipe(dataset.vocabulary_size)
         default_lr = _SGD_LR if refinement.optimizer == "sgd" else recipe.lr
-        self.recipe = replace(recipe, lr=refinement.inner_lr or default_lr)
-        real = replace(recipe, batch_events=refinement.real_events)
-        self._real = RealLesson(dataset, real, self.device)
-        self._sampler = WindowSampler(all_training_events(dataset), recipe.context)
-        self._students: dict[int, Learner] = {}
+        context = min(factory.context(recipe.context) for factory in students)
+        self.recipe = replace(recipe, lr=refinement.inner_lr or default_lr, context=context)
+        real = replace(self.recipe, batch_events=refinement.real_events)
+        self._real = RealBatches(dataset, real, self.device)
+        self._windows = WindowSampler(training_events(dataset), context)
+        self._pool: dict[int, InnerStudent] = {}
 
-    def loss(self, lesson: Lesson, step: int) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def loss(self, batches: Batches, step: int) -> Tensor:
+        """Return the loss of an outer step, for a student that trains on `batches`."""
 
-    def memory(self) -> list[dict[str, Any]]:
-        """All that `restore` needs."""
-        return [{"seed": learner.seed, **learner.memory()} for learner in self._students.values()]
+    def state_dict(self) -> list[dict[str, Any]]:
+        """Return the students in training."""
+        return [student.state_dict() for student in self._pool.values()]
 
-    def restore(self, memory: list[dict[str, Any]], lesson: Lesson) -> None:
-        for place, saved in enumerate(memory):
-            self._students[place] = self.fresh_learner(lesson, saved["seed"], self._life(), place)
-            self._students[place].restore(saved)
+    def load_state_dict(self, state: list[dict[str, Any]]) -> None:
+        """Go on with the students that `state_dict` returned."""
+        for place, saved in enumerate(state):
+            self._pool[place] = self._pool_member(saved["seed"], place)
+            self._pool[place].load_state_dict(saved)
 
     def forget(self) -> None:
-        """Drop the students in training, whose weights may no longer be finite."""
-        self._students = {
-            place: replace(student, state=None) for place, student in self._students.items()
-        }
+        """Retire the students in training, whose weights may no longer be finite."""
+        for student in self._pool.values():
+            student.state = None
 
     def step_seed(self, step: int) -> int:
-        return (self.seed + 1) * 1_000_000 + step  # Apart from the seeds of evaluated students.
+        """Return a seed for an outer step, which no evaluated student has."""
+        return (self._seed + 1) * 1_000_000 + step
 
-    def real_loss(self, model: SequenceModel, weights: Weights, step: int) -> Tensor:
-        """The loss on a batch of real training windows, with no dropout."""
-        lesson: Lesson = self._real
-        if self.settings.targets == "teachers":
-            lesson = self._labelled_windows(step)
-        batch = lesson.batch(lesson.data, self.seed, step) if lesson.batched else lesson.data
-        return lesson.loss(model.eval(), weights, batch)
+    def _real_loss(self, model: Model, weights: Weights, step: int) -> Tensor:
+        """Return the loss on a batch of real training windows, with no dropout."""
+        teachers = self.settings.targets == "teachers"
+        batches = self._labelled_windows(step) if teachers else self._real
+        model.module.eval()
+        return batches.loss(model, batches.batch(batches.data, self._seed, step), weights)
 
-    def fresh_learner(self, lesson: Lesson, seed: int, recipe: Recipe, turn: int) -> Learner:
-        """Students take the teachers' architectures in turn."""
-        architecture = self.ensemble.teachers[turn % len(self.ensemble.teachers)].architecture
-        learner = Learner.fresh(architecture, lesson, recipe, seed, self.device)
-        return replace(learner, options=self.options)
+    def _loss_after_window(self, student: InnerStudent, batches: Batches, step: int) -> Tensor:
+        return self._real_loss(student.model, student.train(batches, self.settings.window), step)
 
-    def pooled_student(self, lesson: Lesson, step: int) -> Learner:
-        """The student whose turn it is. One that has finished gives way to a fresh one."""
-        place, life, window = step % _POOL, self._life(), self.settings.window
-        student = self._students.get(place)
-        if student is None or student.state is None or student.step + window > life.steps:
-            age = max(1, round(_WARM_UP * life.steps))
-            if student is None:  # The first students start at different ages.
-                age += (life.steps - age) // window * place // _POOL * window
-            student = self.fresh_learner(lesson, self.step_seed(step), life, place)
-            with torch.no_grad():
-                student.train(lesson, age)
-            self._students[place] = student
-        return student
+    def _fresh_student(self, seed: int, turn: int, **changes: Any) -> InnerStudent:
+        factory, recipe = self._factories[turn % len(self._factories)], self.recipe
+        model = factory.build(recipe.context, seed, self.device, recipe.dropout_scale)
+        return InnerStudent(model, replace(recipe, **changes), seed, self._options)
 
-    def teacher_learner(
-        self, teacher: Trajectory, checkpoint: int, lesson: Lesson, step: int
-    ) -> Learner:
-        """A learner at one of a teacher's checkpoints, with a fresh optimiser."""
-        lr = self.recipe.lr if self.settings.optimizer == "sgd" else teacher.recipe.lr
-        recipe = replace(self.recipe, lr=self.settings.inner_lr or lr, schedule="constant")
-        weights = teacher.checkpoints[checkpoint]
-        return Learner(teacher.model(), weights, recipe, self.step_seed(step), options=self.options)
-
-    def _life(self) -> Recipe:
+    def _pool_member(self, seed: int, place: int) -> InnerStudent:
         """In the labelled form, half of a real student's steps do as well, and cost less."""
-        steps = self.recipe.steps // (2 if self.form == "labelled" else 1)
-        return replace(self.recipe, steps=max(steps, 2 * self.settings.window))
+        steps = self.recipe.steps // 2 if self._form == "labelled" else self.recipe.steps
+        return self._fresh_student(seed, place, steps=max(steps, 2 * self.settings.window))
 
-    def _labelled_windows(self, step: int) -> Lesson:
-        count = max(1, self.settings.real_events // self.recipe.context)
-        windows = self._sampler.draw(count, np.random.default_rng([self.seed, step]))
-        tokens = to_device(windows.tokens(self.dataset, int(windows.counts.max())), self.device)
-        lengths = to_device(windows.counts, self.device)
-        labelled = Summary(self.ensemble.hidden(tokens), self.ensemble.embedding.T, lengths, tokens)
-        return SummaryLesson(labelled, replace(self.recipe, batch_events=tokens.numel()))
+    def _pooled_student(self, batches: Batches, step: int) -> InnerStudent:
+        """Return the student whose turn it is. One that has finished gives way to a fresh one."""
+        place, window = step % _POOL, self.settings.window
+        old = self._pool.get(place)
+        if old is None or old.state is None or old.step + window > old.recipe.steps:
+            student = self._pool[place] = self._pool_member(self.step_seed(step), place)
+            age = max(1, round(_WARM_UP * student.recipe.steps))
+            if old is None:  # The first students start at different ages.
+                age += (student.recipe.steps - age) // window * place // _POOL * window
+            with torch.no_grad():
+                student.train(batches, age)
+        return self._pool[place]
+
+    def _random_checkpoint(self, step: int, spared: int) -> tuple[Teacher, int]:
+        """Draw a teacher, and one of its checkpoints but the last `spared`."""
+        random, teachers = np.random.default_rng(self.step_seed(step)), self._ensemble.teachers
+        teacher = teachers[int(random.integers(len(teachers)))]
+        return teacher, int(random.integers(len(teacher.trajectory.steps) - spared))
+
+    def _student_at(self, teacher: Teacher, checkpoint: int, step: int) -> InnerStudent:
+        """Return a student at one of a teacher's checkpoints, with a fresh optimiser."""
+        run = teacher.trajectory
+        lr = self.recipe.lr if self.settings.optimizer == "sgd" else run.recipe.lr
+        recipe = replace(self.recipe, lr=self.settings.inner_lr or lr, schedule="constant")
+        model = teacher.factory.build(run.context, run.seed, self.device, recipe.dropout_scale)
+        model.load_state_dict(run.checkpoints[checkpoint])
+        return InnerStudent(model, recipe, self.step_seed(step), self._options)
+
+    def _labelled_windows(self, step: int) -> Batches:
+        count = max(1, round(self.settings.real_events / self._windows.mean_length))
+        windows = self._windows.draw(count, np.random.default_rng([self._seed, step]))
+        tokens = to_device(windows.tokens(self._dataset, int(windows.counts.max())), self.device)
+        hidden, embedding = as_product(self._ensemble.predict(tokens), "auto")
+        lengths = torch.from_numpy(windows.counts)
+        labelled = Summary(hidden.view(*tokens.shape, -1), embedding.T, lengths, tokens)
+        whole = replace(self.recipe, batch_events=tokens.numel() + tokens.shape[1])
+        return SummaryBatches.of(labelled, whole, unrolled=True)
 
 
 class StudentWindows(Objective):
     """The real loss after the next few steps of a student that is training on the summary.
 
-    The default. Students keep their weights and Adam's state between windows, so the gradient is
-    taken where real students will be, and no step is spent on getting there again.
+    This is the default. Students keep their weights and Adam's state between windows, so the
+    gradient is taken where real students will be, and no step is spent on getting there again.
     """
 
-    def loss(self, lesson: Lesson, step: int) -> Tensor:
-        student = self.pooled_student(lesson, step)
-        return self.real_loss(student.model, student.train(lesson, self.settings.window), step)
+    def loss(self, batches: Batches, step: int) -> Tensor:
+        """Take the next window of the student whose turn it is."""
+        return self._loss_after_window(self._pooled_student(batches, step), batches, step)
 
 
 class TeacherStarts(Objective):
-    """The paper's objective: the real loss after training from a random teacher checkpoint."""
+    """The real loss after training from a random teacher checkpoint, as in the paper.
 
-    def loss(self, lesson: Lesson, step: int) -> Tensor:
-        random = np.random.default_rng(self.step_seed(step))
-        teacher = self.ensemble.teachers[int(random.integers(len(self.ensemble.teachers)))]
-        learner = self.teacher_learner(
-            teacher, int(random.integers(len(teacher.steps))), lesson, step
-        )
-        return self.real_loss(learner.model, learner.train(lesson, self.settings.window), step)
+    Choose it to reproduce the paper. It needs teachers that Farzi trained.
+    """
+
+    def loss(self, batches: Batches, step: int) -> Tensor:
+        """Take a window from a checkpoint."""
+        student = self._student_at(*self._random_checkpoint(step, 0), step)
+        return self._loss_after_window(student, batches, step)
 
 
 class MetaMatching(Objective):
-    """MM (Wang et al.): the real loss after training from random weights."""
+    """MM (Wang et al.), a rival: the real loss after training from random weights."""
 
-    def loss(self, lesson: Lesson, step: int) -> Tensor:
-        recipe = replace(self.recipe, schedule="constant")
-        learner = self.fresh_learner(lesson, self.step_seed(step), recipe, step)
-        return self.real_loss(learner.model, learner.train(lesson, self.settings.window), step)
+    def loss(self, batches: Batches, step: int) -> Tensor:
+        """Take a fresh student's first window."""
+        student = self._fresh_student(self.step_seed(step), step, schedule="constant")
+        return self._loss_after_window(student, batches, step)
 
 
 class TrajectoryMatching(Objective):
-    """MTT (Cazenavette et al.): from one teacher checkpoint, land near the next."""
+    """MTT (Cazenavette et al.), a rival: from one teacher checkpoint, land near the next.
 
-    def loss(self, lesson: Lesson, step: int) -> Tensor:
-        random = np.random.default_rng(self.step_seed(step))
-        teacher = self.ensemble.teachers[int(random.integers(len(self.ensemble.teachers)))]
-        first = int(random.integers(len(teacher.steps) - 1))
-        learner = self.teacher_learner(teacher, first, lesson, step)
-        layout = Layout(learner.weights)
-        start, goal = (
-            layout.flatten(weights) for weights in teacher.checkpoints[first : first + 2]
-        )
-        reached = layout.flatten(learner.train(lesson, self.settings.window))
+    It needs teachers that Farzi trained, and no real data.
+    """
+
+    def loss(self, batches: Batches, step: int) -> Tensor:
+        """Return the squared distance that is left, as a share of that at the start."""
+        teacher, first = self._random_checkpoint(step, 1)
+        student = self._student_at(teacher, first, step)
+        layout, ends = Layout(student.weights), teacher.trajectory.checkpoints[first : first + 2]
+        start, goal = (layout.flatten(weights).to(self.device) for weights in ends)
+        reached = layout.flatten(student.train(batches, self.settings.window))
         return (reached - goal).square().sum() / (start - goal).square().sum()
 
 
 class GradientMatching(Objective):
-    """DC (Zhao et al.): along a student's training, make each layer's two gradients point alike."""
+    """DC (Zhao et al.), a rival: make each layer's gradient point as it does on real data.
 
-    def loss(self, lesson: Lesson, step: int) -> Tensor:
-        student, window = self.pooled_student(lesson, step), self.settings.window
+    It differentiates no optimiser step, but takes a batch of real data at each inner one.
+    """
+
+    def loss(self, batches: Batches, step: int) -> Tensor:
+        """Return the mean cosine distance along the next window of a student's training."""
+        student, window = self._pooled_student(batches, step), self.settings.window
         distances = []
         for inner in range(step * window, (step + 1) * window):
             weights = {name: w.detach().requires_grad_() for name, w in student.weights.items()}
-            leaves = list(weights.values())
-            real = torch.autograd.grad(self.real_loss(student.model, weights, inner), leaves)
-            batch = (
-                lesson.batch(lesson.data, student.seed, inner) if lesson.batched else lesson.data
-            )
-            own = torch.autograd.grad(
-                lesson.loss(student.model, weights, batch), leaves, create_graph=True
-            )
+            leaves, batch = [*weights.values()], batches.batch(batches.data, student.seed, inner)
+            with twice_differentiable():
+                loss = self._real_loss(student.model, weights, inner)
+                real = torch.autograd.grad(loss, leaves, materialize_grads=True)
+                loss = batches.loss(student.model, batch, weights)
+                own = torch.autograd.grad(loss, leaves, create_graph=True, materialize_grads=True)
             pairs = zip(own, real, strict=True)
-            distances += [
-                1 - torch.cosine_similarity(a.ravel(), b.ravel(), dim=0) for a, b in pairs
-            ]
+            distances += [1 - torch.cosine_similarity(a.ravel(), b.ravel(), 0) for a, b in pairs]
             with torch.no_grad():
-                student.train(lesson, 1)
+                student.train(batches, 1)
         return torch.stack(distances).mean()
 
 
 def choose_objective(settings: Distillation) -> type[Objective]:
-    rivals = {"dc": GradientMatching, "mm": MetaMatching, "mtt": TrajectoryMatching}
+    """Return the objective that the method and `starts_from` name."""
+    rivals: dict[str, type[Objective]] = {
+        "dc": GradientMatching,
+        "mm": MetaMatching,
+        "mtt": TrajectoryMatching,
+    }
     own = StudentWindows if settings.refinement.starts_from == "students" else TeacherStarts
     return rivals.get(settings.method, own)

@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from farzi.data.sizes import Size
 from farzi.errors import require
-from farzi.sizes import Size
-from farzi.training.recipe import Recipe
+from farzi.runtime.settings import check_fields
+from farzi.summaries.recipe import Recipe, default_candidates
 
 Form = Literal["tied", "labelled"]
 Method = Literal["soft-label", "tied-start", "farzi", "farzi-labelled", "dc", "mm", "mtt"]
@@ -26,7 +27,22 @@ STARTS: dict[Form, Method] = {"labelled": "soft-label", "tied": "tied-start"}
 
 @dataclass(frozen=True)
 class Refinement:
-    """The outer loop. `params.yaml` explains each setting."""
+    """The settings of the outer loop, which improves a summary by meta-gradients.
+
+    Args:
+        steps: the number of outer steps.
+        lr: the outer learning rate.
+        window: the inner steps that each outer step differentiates.
+        starts_from: whether those steps go on from students in training, or from the teachers'
+            checkpoints as in the paper.
+        targets: whether the loss on real data is against the teachers' predictions, or against
+            the real next events as in the paper.
+        real_events: the size of each batch of real data.
+        optimizer: the inner optimiser. SGD has momentum.
+        inner_lr: the inner learning rate; by default the student's, or the teacher's.
+        checkpoints: the most inner steps to hold in memory; by default up to 100.
+        checks: the number of validation checks, of which the best summary is kept.
+    """
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 
@@ -42,6 +58,7 @@ class Refinement:
     checks: int = 4
 
     def __post_init__(self) -> None:
+        check_fields(self)
         for name in ("steps", "lr", "window", "real_events", "inner_lr", "checkpoints", "checks"):
             value = getattr(self, name)
             require(value is None or 0 < value < math.inf, f"{name} must be above 0.")
@@ -49,7 +66,19 @@ class Refinement:
 
 @dataclass(frozen=True)
 class StudentRecipe:
-    """How to train on a summary. With `steps` unset, larger summaries get more steps."""
+    """The settings from which a summary's stored `Recipe` is made.
+
+    Args:
+        steps: the student's steps; by default, more for a larger summary.
+        lr: its learning rate at the start.
+        weight_decay: AdamW's.
+        batch_events: the positions in a batch.
+        context: a longer sequence is cut into equal rows of at most this length.
+        candidates: the tokens scored at each step, or 0 for all. By default a catalogue of 20,000
+            tokens or more is sampled.
+        dropout_scale: the share of the student's own dropout to use. Soft targets need less
+            regularising than real events do.
+    """
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 
@@ -58,19 +87,20 @@ class StudentRecipe:
     weight_decay: float = 0.1
     batch_events: int = 800
     context: int = 25
-    """A longer sequence is cut into equal rows of at most this length, each its own window."""
-    candidates: int = 0
+    candidates: int | None = None
     dropout_scale: float = 0.5
-    """Soft targets need less regularising than real events do."""
 
     def __post_init__(self) -> None:
+        check_fields(self)
         require(self.context >= 3, "context must be 3 or more.")
         self.for_summary(Size(1, 2), "labelled")
 
     def row_length(self, size: Size) -> int:
+        """Return the length of the rows into which each sequence of `size` is cut."""
         return math.ceil(size.length / math.ceil(size.length / self.context))
 
-    def for_summary(self, size: Size, form: Form) -> Recipe:
+    def for_summary(self, size: Size, form: Form, vocabulary: int = 0) -> Recipe:
+        """Return the recipe for a summary of this size and form, over so many tokens."""
         # Trained for longer, a student of blurred inputs gets worse at reading real ones.
         pace = 0.45 if form == "tied" else 1.5
         steps = 10 * round(pace * math.sqrt(max(size.events, 100)))
@@ -80,7 +110,9 @@ class StudentRecipe:
             weight_decay=self.weight_decay,
             batch_events=self.batch_events,
             context=self.row_length(size) - (form == "tied"),
-            candidates=self.candidates,
+            candidates=default_candidates(vocabulary)
+            if self.candidates is None
+            else self.candidates,
             dropout_scale=self.dropout_scale,
         )
 
@@ -103,41 +135,49 @@ class Distillation:
 
     def __post_init__(self) -> None:
         require(self.method in FORMS, f"Unknown method {self.method!r}: use {', '.join(FORMS)}.")
+        check_fields(self)
         object.__setattr__(self, "size", str(Size.parse(self.size)))
         require(self.seed >= 0, "seed must not be negative.")
-        counted = isinstance(self.rank, int) and self.rank > 0
-        require(counted or self.rank == "auto", "rank must be a whole number above 0, or auto.")
+        require(
+            self.rank == "auto" or self.rank > 0, "rank must be a whole number above 0, or auto."
+        )
         require(0 < self.temperature < math.inf, "temperature must be above 0.")
 
     @property
     def shape(self) -> Size:
+        """Return the size as numbers."""
         return Size.parse(self.size)
 
     @property
     def form(self) -> Form:
+        """Return the form that the method makes."""
         return FORMS[self.method]
 
     @property
     def refined(self) -> bool:
+        """Tell whether the method goes on from its start."""
         return self.method not in STARTS.values()
 
     @property
-    def student_recipe(self) -> Recipe:
-        return self.recipe.for_summary(self.shape, self.form)
+    def uses_checkpoints(self) -> bool:
+        """Tell whether the inner steps start from the teachers' own weights."""
+        own = self.method.startswith("farzi") and self.refinement.starts_from == "teachers"
+        return own or self.method == "mtt"
+
+    def student_recipe(self, vocabulary: int = 0) -> Recipe:
+        """Return the recipe that the summary will store."""
+        return self.recipe.for_summary(self.shape, self.form, vocabulary)
 
     def unrefined(self) -> "Distillation":
-        """The settings that give this summary's start."""
+        """Return the settings that give this summary's start."""
         return replace(self, method=STARTS[self.form], refinement=Refinement())
 
 
 def check_context(settings: Distillation, teacher_context: int) -> None:
     """Refuse rows longer than the teachers can read, if their weights are to train on them."""
-    from_teachers = settings.method == "mtt" or (
-        settings.method.startswith("farzi") and settings.refinement.starts_from == "teachers"
-    )
-    needed = settings.student_recipe.context
+    needed = settings.student_recipe().context
     require(
-        not from_teachers or needed <= teacher_context,
+        not settings.uses_checkpoints or needed <= teacher_context,
         f"{settings.method} at {settings.size} trains from the teachers' checkpoints, which read "
         f"{teacher_context} events. Raise their context to {needed}, or lower recipe.context.",
     )

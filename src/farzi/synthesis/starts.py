@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 
 from farzi.data.dataset import Dataset
-from farzi.data.samplers import WindowSampler, all_training_events, sample_baseline
-from farzi.sizes import Size
-from farzi.synthesis.ensemble import Ensemble
-from farzi.synthesis.factors import factor
+from farzi.data.samplers import WindowSampler, sample_windows, training_events
+from farzi.data.sizes import Size
+from farzi.summaries.summary import Summary, fold
+from farzi.synthesis.factors import as_product, factor
 from farzi.synthesis.settings import Distillation
-from farzi.synthesis.summary import Summary, fold
+from farzi.training.teachers import Ensemble
 
 _OWN_TOKEN_LOGIT = 1.5  # Added for the real token at each position of a tied start.
 
 
 def choose_events(dataset: Dataset, settings: Distillation) -> Tensor:
-    """Real tokens, as (sequences, length).
+    """Return real tokens, as (sequences, length).
 
     Each row that a student reads comes from a random sequence of its own, which varies the inputs
     far more than a few long sequences would: a log's latest events, or a sentence's first. Where
@@ -27,8 +27,8 @@ def choose_events(dataset: Dataset, settings: Distillation) -> Tensor:
     size, length = settings.shape, settings.recipe.row_length(settings.shape)
     rows = Size(size.sequences * math.ceil(size.length / length), length)
     latest = dataset.corpus.kind == "events"
-    windows = sample_baseline(dataset, "random", rows, settings.seed, latest=latest)
-    sampler = WindowSampler(all_training_events(dataset), length)
+    windows = sample_windows(dataset, "filled", rows.events, length, settings.seed, latest=latest)
+    sampler = WindowSampler(training_events(dataset), length)
     random, pieces, missing = np.random.default_rng(settings.seed), [], rows.events
     while missing > 0:  # A summary may be larger than what one window of each sequence gives.
         used = np.arange(length) < windows.counts[:, None]
@@ -40,15 +40,17 @@ def choose_events(dataset: Dataset, settings: Distillation) -> Tensor:
 
 
 def start_summary(dataset: Dataset, ensemble: Ensemble, settings: Distillation) -> Summary:
-    size, device = settings.shape, ensemble.embedding.device
+    """Return the summary that refinement starts from, on the teachers' device."""
+    size, device = settings.shape, ensemble.device
     tokens = choose_events(dataset, settings).to(device)
     # The teachers see no more of a sequence than its students will.
     inputs = fold(tokens, settings.recipe.row_length(size))
-    hidden = ensemble.hidden(inputs)
+    hidden, embedding = as_product(ensemble.predict(inputs), settings.rank)
+    hidden = hidden.view(*inputs.shape, -1)
     if settings.form == "tied":
-        hidden = _tied_states(hidden, ensemble.embedding[inputs])
+        hidden = _tied_states(hidden, embedding[inputs])
     hidden = hidden.view(size.sequences, -1, hidden.shape[-1])[:, : size.length]
-    rows, decoder = factor(hidden.flatten(0, 1), ensemble.embedding, settings.rank)
+    rows, decoder = factor(hidden.flatten(0, 1), embedding, settings.rank)
     latent = rows.reshape(*size, -1) * settings.temperature
     if settings.start == "random":
         rank = len(decoder) if settings.rank == "auto" else settings.rank
@@ -64,11 +66,11 @@ def start_summary(dataset: Dataset, ensemble: Ensemble, settings: Distillation) 
         settings.temperature,
         dataset.corpus.vocabulary,
         dataset.corpus.special_tokens,
-        settings.student_recipe,
+        settings.student_recipe(dataset.vocabulary_size),
     )
 
 
 def _tied_states(hidden: Tensor, own: Tensor) -> Tensor:
-    """At each position, the prediction made before it, leaning to the token that really came."""
+    """Return the prediction made before each position, leaning to the token that really came."""
     before = torch.cat([hidden[:, :1], hidden[:, :-1]], dim=1)
     return before + _OWN_TOKEN_LOGIT * own / own.square().sum(dim=-1, keepdim=True)

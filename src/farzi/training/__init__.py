@@ -1,1 +1,1 @@
-"""Ordinary training of teachers and students, on real data or on a summary."""
+"""The plain training loop, its batches, and the teachers."""

@@ -4,28 +4,34 @@ import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import torch
 
-from farzi.devices import memory_advice
 from farzi.engine.layout import Weights
-from farzi.evaluation.examiner import Examiner
-from farzi.evaluation.metrics import merit
 from farzi.models.architecture import Architecture
-from farzi.models.base import SequenceModel
-from farzi.models.registry import build_model
-from farzi.progress import Progress, silent
-from farzi.training.learner import Learner
-from farzi.training.lessons import Lesson
-from farzi.training.recipe import Recipe
-from farzi.training.snapshots import Snapshot, read_tree, write_tree
+from farzi.models.factory import ModelFactory
+from farzi.models.model import Model
+from farzi.runtime.devices import memory_advice
+from farzi.runtime.progress import Progress, silent
+from farzi.runtime.snapshots import Snapshot
+from farzi.runtime.tensorfiles import read_tree, write_tree
+from farzi.scoring.evaluator import Evaluator
+from farzi.scoring.metrics import signed
+from farzi.summaries.recipe import Recipe
+from farzi.summaries.summary import Summary
+from farzi.training.batches import batches_of
+from farzi.training.loop import MEMORY_ADVICE, STEPS_AT_ONCE, Trainer
 
-_STEPS_AT_ONCE = 25  # between reports of progress
+CHECKS = 8
 
 
 @dataclass(frozen=True)
 class Trajectory:
-    """A training run: its weights at the start and at each check."""
+    """A training run, with the model's `state_dict` at the start and at each check.
+
+    A model that was trained elsewhere has its one checkpoint, at step 0, and no curve.
+    """
 
     architecture: Architecture
     recipe: Recipe
@@ -35,84 +41,88 @@ class Trajectory:
     checkpoints: list[Weights]
     metric: str
     curve: list[float]
-    """The validation metric at each checkpoint but the first."""
+    """This is the validation metric at each checkpoint but the first."""
     seconds: float
-    """Spent on training, without the checks."""
+    """This is the time spent on training, without the checks."""
 
     @property
     def best(self) -> int:
-        """The checkpoint that validation chooses."""
-        merits = [merit(self.metric, value) for value in self.curve]
-        return 1 + merits.index(max(merits))
+        """Return the number of the checkpoint that validation chooses."""
+        values = [signed(self.metric, value) for value in self.curve]
+        return 1 + values.index(max(values)) if values else 0
 
-    @property
-    def best_merit(self) -> float:
-        return merit(self.metric, self.curve[self.best - 1])
+    def model(
+        self, factory: ModelFactory, device: torch.device, checkpoint: int | None = None
+    ) -> Model:
+        """Return the model at a checkpoint, by default the best."""
+        model = factory.build(self.context, self.seed, device, self.recipe.dropout_scale)
+        model.load_state_dict(self.checkpoints[self.best if checkpoint is None else checkpoint])
+        return model
 
-    @property
-    def parameters(self) -> int:
-        return sum(tensor.numel() for tensor in self.checkpoints[0].values())
+    def keeping(self, *kept: int) -> "Trajectory":
+        """Return the run with every other checkpoint emptied, to save memory."""
+        checkpoints = [each if n in kept else {} for n, each in enumerate(self.checkpoints)]
+        return replace(self, checkpoints=checkpoints)
 
-    def model(self) -> SequenceModel:
-        """The module to run the checkpoints in."""
-        embedding = self.checkpoints[0]["embedding"]
-        model = build_model(self.architecture, len(embedding), self.context, self.seed)
-        return model.to(embedding.device)
-
-    def to(self, device: torch.device | str) -> "Trajectory":
-        moved = [{name: w.to(device) for name, w in each.items()} for each in self.checkpoints]
-        return replace(self, checkpoints=moved)
-
-    def save(self, path: Path) -> None:
-        write_tree(path, asdict(self))
+    def as_tree(self) -> dict[str, Any]:
+        """Return the run as lists and dicts, which share its tensors."""
+        settings = {"architecture": asdict(self.architecture), "recipe": asdict(self.recipe)}
+        return {**vars(self), **settings}
 
     @classmethod
-    def load(cls, path: Path, device: torch.device) -> "Trajectory":
-        tree = read_tree(path, "trajectory", device)
-        tree.update(
-            architecture=Architecture(**tree["architecture"]), recipe=Recipe(**tree["recipe"])
-        )
-        return cls(**tree)
+    def from_tree(cls, tree: dict[str, Any]) -> "Trajectory":
+        """Undo `as_tree`."""
+        architecture, recipe = Architecture(**tree["architecture"]), Recipe(**tree["recipe"])
+        return cls(**{**tree, "architecture": architecture, "recipe": recipe})
 
+    def save(self, path: Path) -> None:
+        """Write a trajectory file."""
+        write_tree(path, self.as_tree())
 
-def load_trajectories(folder: Path, device: torch.device) -> list[Trajectory]:
-    return [Trajectory.load(path, device) for path in sorted(folder.glob("[0-9]*.safetensors"))]
+    @classmethod
+    def load(cls, path: Path) -> "Trajectory":
+        """Read a trajectory file."""
+        return cls.from_tree(read_tree(path, "trajectory"))
 
 
 def fit(
-    architecture: Architecture,
-    lesson: Lesson,
+    factory: ModelFactory,
+    summary: Summary | None,
     recipe: Recipe,
-    validation: Examiner,
+    validation: Evaluator,
     *,
     seed: int,
     checks: int,
+    keep_all: bool = False,
     progress: Progress = silent,
     snapshot: Snapshot | None = None,
 ) -> Trajectory:
-    """Train from fresh random weights, on the lesson alone.
+    """Train a fresh model on a summary alone, or on the training events if there is none.
 
     Checks are closer together at the start, where a model trained on a small sample is at its best.
+    Only the best checkpoint and the last are kept, unless `keep_all`.
     """
-    snapshot = snapshot or Snapshot()
-    learner = Learner.fresh(architecture, lesson, recipe, seed, validation.device)
+    snapshot, device = snapshot or Snapshot(), validation.device
+    recipe = replace(recipe, context=factory.context(recipe.context))
     steps = sorted({math.ceil(recipe.steps * check**2 / checks**2) for check in range(checks + 1)})
-    run = snapshot.load(validation.device)
-    if run is None:
-        run = {"checkpoints": [learner.weights], "curve": [], "seconds": 0.0}
-    else:
-        learner.restore(run.pop("learner"))
-    with memory_advice("the recipe's batch_events or context, or set its candidates"):
-        while learner.step < recipe.steps:
-            started, check = perf_counter(), steps[len(run["checkpoints"])]
-            learner.train(lesson, min(_STEPS_AT_ONCE, check - learner.step))
-            run["seconds"] += perf_counter() - started
-            if learner.step == check:
-                run["checkpoints"].append(learner.weights)
-                scores = validation.score_model(learner.model, learner.weights)
-                run["curve"].append(scores.value(validation.metric))
-            snapshot.save({**run, "learner": learner.memory()}, final=learner.step == recipe.steps)
-            progress(learner.step / recipe.steps)
-    return Trajectory(
-        architecture, recipe, lesson.context, seed, steps, metric=validation.metric, **run
-    )
+    with memory_advice(MEMORY_ADVICE):
+        batches = batches_of(summary, validation.dataset, recipe, device)
+        model = factory.build(batches.context, seed, device, recipe.dropout_scale)
+        trainer = Trainer(model, batches, recipe, seed)
+        described = factory.architecture, recipe, batches.context, seed, steps
+        run = Trajectory(*described, [model.state_dict()], validation.metric, [], 0.0)
+        if saved := snapshot.load():
+            run = Trajectory.from_tree(saved["run"])
+            trainer.load_state_dict(saved["trainer"])
+        while trainer.step < recipe.steps:
+            started, check = perf_counter(), steps[len(run.checkpoints)]
+            trainer.train(min(STEPS_AT_ONCE, check - trainer.step))
+            run = replace(run, seconds=run.seconds + perf_counter() - started)
+            if trainer.step == check:
+                run.checkpoints.append(model.state_dict())
+                run.curve.append(validation.score(model).value(validation.metric))
+                run = run if keep_all else run.keeping(run.best, len(run.curve))
+            if snapshot.due(final=trainer.step == recipe.steps):
+                snapshot.save({"run": run.as_tree(), "trainer": trainer.state_dict()})
+            progress(trainer.step / recipe.steps)
+    return run

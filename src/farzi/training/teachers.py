@@ -1,40 +1,66 @@
-"""Training a teacher on the real data."""
+"""Teachers: whatever labels sequences, whether Farzi trained it or the user brought it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
-from farzi.data.dataset import Dataset
-from farzi.evaluation.examiner import Examiner
-from farzi.models.architecture import Architecture
-from farzi.progress import Progress
-from farzi.training.fitting import Trajectory, fit
-from farzi.training.lessons import RealLesson
-from farzi.training.recipe import Recipe
-from farzi.training.snapshots import Snapshot
-
-CHECKS = 8
-_FIRST_SEED = 100_000  # Apart from the seeds of students, so that none starts where a teacher did.
+from farzi.losses.logits import Logits, mean_logits
+from farzi.models.factory import ModelFactory
+from farzi.models.model import Model
+from farzi.training.fitting import Trajectory
 
 
-def train_teacher(
-    dataset: Dataset,
-    architecture: Architecture,
-    recipe: Recipe,
-    progress: Progress,
-    *,
-    seed: int,
-    number: int,
-    device: torch.device,
-    checks: int = CHECKS,
-    snapshot: Snapshot | None = None,
-) -> Trajectory:
-    """Train the `number`-th teacher of the group that `seed` names."""
-    return fit(
-        architecture,
-        RealLesson(dataset, recipe, device),
-        recipe,
-        Examiner.for_checks(dataset, dataset.masks_seen("auto"), device),
-        seed=_FIRST_SEED + 1000 * seed + number,
-        checks=checks,
-        progress=progress,
-        snapshot=snapshot,
-    )
+@dataclass(frozen=True)
+class Teacher:
+    """A trained model: the way to build it, and its weights."""
+
+    factory: ModelFactory
+    trajectory: Trajectory
+
+    @property
+    def name(self) -> str:
+        """Return the name of its model."""
+        return self.factory.name
+
+    @property
+    def brought(self) -> bool:
+        """Tell whether the user trained it, on data that Farzi cannot know."""
+        return not self.trajectory.curve
+
+    def model(self, device: torch.device, checkpoint: int | None = None) -> Model:
+        """Return a copy of the model at a checkpoint, by default the best."""
+        return self.trajectory.model(self.factory, device, checkpoint)
+
+    def at_its_best(self) -> "Teacher":
+        """Return it without the checkpoints that labelling does not need."""
+        return replace(self, trajectory=self.trajectory.keeping(self.trajectory.best))
+
+
+class Ensemble:
+    """Teachers as one predictor, which gives the mean of their log-probabilities."""
+
+    def __init__(self, teachers: Sequence[Teacher], device: torch.device) -> None:
+        self.teachers, self.device = teachers, device
+        self._models = [teacher.model(device) for teacher in teachers]
+
+    @property
+    def context(self) -> int:
+        """Return the most events that any of the teachers reads at once."""
+        return max(model.context for model in self._models)
+
+    @property
+    def block_positions(self) -> int:
+        """Return how many positions it can score at once in modest memory."""
+        return min(model.block_positions for model in self._models)
+
+    @torch.no_grad()
+    def predict(self, tokens: Tensor) -> Logits:
+        """Score what follows each of `tokens` (sequences, length), with the positions flattened."""
+        rows = max(1, self.block_positions // tokens.shape[1])
+        first, *others = (
+            mean_logits([model.predict(block) for model in self._models])
+            for block in tokens.split(rows)
+        )
+        return first.followed_by(others)

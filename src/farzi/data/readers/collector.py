@@ -28,7 +28,7 @@ class Events(NamedTuple):
 
 
 def as_ids(values: pa.Array) -> pa.Array:
-    """Ids as strings, so that 1, 1.0 and "1" are one id."""
+    """Return ids as strings, so that 1, 1.0 and "1" are one id."""
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if pa.types.is_floating(values.type):
@@ -61,6 +61,8 @@ class _Interner:
 
 
 class Collector:
+    """Gathers events a piece at a time, and sorts them into a corpus at the end."""
+
     def __init__(self, reading: Reading, findings: Findings) -> None:
         self._reading, self._findings = reading, findings
         self._items = _Interner()
@@ -70,7 +72,7 @@ class Collector:
         self._unnamed = 0
 
     def fresh_ids(self, count: int) -> pa.Array:
-        """Ids for sequences that have none: their numbers, from 0, across all files."""
+        """Number sequences that have no id, from 0 and across all files."""
         self._unnamed += count
         return as_ids(pa.array(np.arange(self._unnamed - count, self._unnamed)))
 
@@ -81,6 +83,7 @@ class Collector:
         self._findings.skipped_rows += count
 
     def add(self, events: Events, clock: TimeReader) -> None:
+        """Take a piece of the input, and refuse or count its bad rows."""
         users, items = as_ids(events.users), as_ids(events.items)
         times = None if events.times is None else clock.read(events.times)
         faults = {

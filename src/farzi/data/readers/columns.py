@@ -34,13 +34,13 @@ class Columns(NamedTuple):
 
 
 def plain(name: str) -> str:
-    """`UserID`, ` user id ` and RecBole's `user_id:token` all become `userid`."""
+    """Simplify a name, so that `UserID`, ` user id ` and `user_id:token` all become `userid`."""
     name = re.sub(r":(token|float)(_seq)?\s*$|\(.*\)", "", name)
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def names_a_role(cells: Sequence[str], reading: Reading) -> int:
-    """How many of the user, the item and the time a row of cells names."""
+    """Count how many of the user, the item and the time a row of cells names."""
     names = [plain(cell) for cell in cells]
     count = 0
     for role, pattern in _NAMES.items():

@@ -28,6 +28,8 @@ _MOST_TITLE_ROWS = 20
 
 
 class Row(NamedTuple):
+    """The cells of a row, and the line on which it starts."""
+
     line: int
     cells: list[str]
 
@@ -43,15 +45,18 @@ class Layout(NamedTuple):
 
     @property
     def width(self) -> int:
+        """Return the number of columns."""
         return len(self.header or self.rows[0].cells)
 
     @property
     def sample(self) -> list[list[str]]:
+        """Return the values of each column in the first rows."""
         rows = [row.cells for row in self.rows if len(row.cells) == self.width]
         return [[cells[place] for cells in rows] for place in range(self.width)]
 
 
 def given_separator(reading: Reading) -> str | None:
+    """Return the separator that the user set, with `tab` and `space` spelt out."""
     return _WORDS.get(reading.separator or "", reading.separator)
 
 
@@ -67,7 +72,7 @@ def _normalise(text: str, separator: str) -> tuple[str, str]:
 
 
 def split_rows(chunk: Chunk, separator: str) -> Iterator[Row]:
-    """The rows that are not blank, slowly, with their line numbers."""
+    """Parse the rows that are not blank, slowly, with their line numbers."""
     csv.field_size_limit(4 * MOST_LINE_CHARACTERS)
     text, delimiter = _normalise(chunk.text, separator)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter)
@@ -79,7 +84,7 @@ def split_rows(chunk: Chunk, separator: str) -> Iterator[Row]:
 
 
 def find_layout(sample: str, reading: Reading) -> Layout | None:
-    """The separator and the header under which the sample is a table, if it is one."""
+    """Find the separator and the header under which the sample is a table, if it is one."""
     given = given_separator(reading)
     parses = {
         each: list(split_rows(Chunk(sample, 1), each))
@@ -138,6 +143,7 @@ def read_table(
     findings: Findings,
     collector: Collector,
 ) -> Iterator[Events]:
+    """Yield the events of a delimited file, a piece at a time."""
     findings.detected.update(separator=layout.separator, header="yes" if layout.header else "no")
     columns = choose_columns(str(source), layout.header, layout.sample, reading, findings)
     for chunk in source.chunks(encoding, quoted=True):

@@ -13,13 +13,15 @@ from farzi.errors import require
 
 
 class Shape(NamedTuple):
+    """A file's format, with its layout if it is a table, or else its separator."""
+
     format: Format
     layout: Layout | None = None
     separator: str = SPACE
 
 
 def detect_shape(source: Source, sample: str, reading: Reading, findings: Findings) -> Shape:
-    """`sample` is the file's first lines."""
+    """Work out a file's format from `sample`, which is its first lines."""
     lines = [line.strip() for line in sample.split("\n") if line.strip()]
     require(lines, f"{source} is empty.")
     chosen = reading.format

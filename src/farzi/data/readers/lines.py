@@ -33,6 +33,7 @@ def _locator(source: Source, numbers: Integers) -> Callable[[int], str]:
 
 
 def separated_by(separator: str) -> Splitter:
+    """Return a function that splits lines at `separator`."""
     if separator == SPACE:
         return partial(pc.utf8_split_whitespace)
     gap = rf"\s*{re.escape(separator)}\s*"
@@ -43,7 +44,7 @@ def separated_by(separator: str) -> Splitter:
 
 
 def tokenizer(name: str) -> Splitter:
-    """`word`, `character`, or a Hugging Face tokenizer by its name or its `tokenizer.json`."""
+    """Return a splitter: `word`, `character`, or a Hugging Face tokenizer by name or file."""
     if name == "word":
         return separated_by(SPACE)
     if name == "character":
@@ -72,7 +73,7 @@ def tokenizer(name: str) -> Splitter:
 def read_sequences(
     source: Source, encoding: str, split: Splitter, collector: Collector, *, keyed: bool = False
 ) -> Iterator[Events]:
-    """One sequence a line. If `keyed`, each line starts with its id."""
+    """Read one sequence a line. If `keyed`, each line starts with its id."""
     for lines, numbers in _lines(source, encoding):
         tokens = split(lines)
         ids = pc.list_element(tokens, 0) if keyed else collector.fresh_ids(len(lines))
@@ -82,7 +83,7 @@ def read_sequences(
 
 
 def read_netflix(source: Source, encoding: str, collector: Collector) -> Iterator[Events]:
-    """A line `MOVIE:`, then a line `user,rating,date` for each of its ratings."""
+    """Read a line `MOVIE:`, then a line `user,rating,date` for each of its ratings."""
     movie = pa.array([None], pa.string())
     for lines, numbers in _lines(source, encoding):
         heading = np.asarray(pc.ends_with(lines, ":"))

@@ -24,7 +24,7 @@ from farzi.errors import FarziError, require
 
 
 def as_paths(data: Any) -> list[Path] | None:
-    """The paths that `data` gives, or None if it is a table in memory."""
+    """Return the paths that `data` gives, or None if it is a table in memory."""
     paths = data if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | PathLike) for path in paths):
         return [Path(path).expanduser() for path in paths]

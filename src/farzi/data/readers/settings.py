@@ -1,14 +1,26 @@
 """The settings of the readers, and what they found out."""
 
 import codecs
+import re
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Literal
 
 from farzi.errors import FarziError, require
+from farzi.runtime.settings import check_fields
 
 Format = Literal[
     "auto", "table", "parquet", "jsonl", "netflix", "sequences", "keyed-sequences", "text"
 ]
+
+_NOT_DATA = re.compile(
+    r"[._]|.*\.safetensors$|(readme|licen[cs]e|thumbs\.db|desktop\.ini)", re.IGNORECASE
+)
+
+
+def is_data_name(name: str) -> bool:
+    """Tell whether a file of this path within a folder or a zip file is read as data."""
+    return not any(map(_NOT_DATA.match, PurePath(name).parts))
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,7 @@ class Reading:
     skip_bad_rows: bool = False
 
     def __post_init__(self) -> None:
+        check_fields(self)
         require(self.separator != "", "separator must not be empty.")
         require(
             self.time_format in (None, "s", "ms", "us", "ns") or "%" in str(self.time_format),
@@ -51,5 +64,6 @@ class Findings:
     skipped_rows: int = 0
 
     def guess(self, text: str) -> None:
+        """Note a guess, once however many files call for it."""
         if text not in self.guesses:
             self.guesses.append(text)

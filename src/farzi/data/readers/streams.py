@@ -11,11 +11,12 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
+from farzi.data.readers.settings import is_data_name
 from farzi.errors import FarziError, require
 
 FALLBACK_ENCODING = "cp1252"
@@ -32,7 +33,6 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\xfd7zXZ\x00": lzma.open,
     b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }
-_NOT_DATA = re.compile(r"[._]|(readme|licen[cs]e|thumbs\.db|desktop\.ini)", re.IGNORECASE)
 
 
 class Chunk(NamedTuple):
@@ -58,7 +58,7 @@ class Source:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The decompressed bytes."""
+        """Yield a stream of the decompressed bytes."""
         try:
             with ExitStack() as stack:
                 file: Any = stack.enter_context(self.path.open("rb"))
@@ -73,11 +73,12 @@ class Source:
             raise FarziError(f"Cannot read {self}: {error}. Is the file whole?") from error
 
     def start(self, size: int) -> bytes:
+        """Return the first `size` decompressed bytes."""
         with self.open() as file:
             return file.read(size)
 
     def first_lines(self, encoding: str) -> str:
-        """A sample from which to tell the format: some hundreds of lines, or fewer long ones."""
+        """Return a sample from which to tell the format: hundreds of lines, or fewer long ones."""
         text = ""
         for chunk in self.chunks(encoding):
             text += chunk.text
@@ -88,7 +89,7 @@ class Source:
         return "\n".join(lines[:-1] if cut_short and len(lines) > 1 else lines)
 
     def chunks(self, encoding: str, *, quoted: bool = False) -> Iterator[Chunk]:
-        """The text in pieces, with all line endings as newlines. `quoted` keeps CSV rows whole."""
+        """Yield the text in pieces, with line endings as newlines. `quoted` keeps rows whole."""
         stored = self.path.stat().st_size
         limit = min(MOST_CHARACTERS, max(_FREE_EXPANSION, MOST_EXPANSION * stored))
         line, total = 1, 0
@@ -125,7 +126,7 @@ class Source:
 
 
 def detect_encoding(source: Source, start: bytes) -> str:
-    """UTF-8 unless the bytes show otherwise; the caller falls back on Windows-1252."""
+    """Return UTF-8 unless the bytes show otherwise. The caller falls back on Windows-1252."""
     if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         return "utf-32"
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -138,7 +139,7 @@ def detect_encoding(source: Source, start: bytes) -> str:
 
 
 def read_small_file(path: Path) -> str:
-    """All its text, in whatever encoding it has."""
+    """Return all of a file's text, in whatever encoding it has."""
     require(path.is_file(), f"{path} is not a file: check the path.")
     source = Source(path)
     try:
@@ -149,7 +150,7 @@ def read_small_file(path: Path) -> str:
 
 
 def find_sources(paths: Sequence[Path]) -> list[Source]:
-    """The data files among `paths`, with folders and zip files opened, in order of name."""
+    """List the data files among `paths`, with folders and zip files opened, by name."""
     sources = []
     for path in paths:
         require(path.exists(), f"{path} does not exist: check the path.")
@@ -179,7 +180,7 @@ def _zip_members(path: Path) -> list[str]:
 
 
 def _data_names(names: list[str]) -> list[str]:
-    names = sorted(n for n in names if not any(map(_NOT_DATA.match, PurePath(n).parts)))
+    names = sorted(n for n in names if is_data_name(n))
     # RecBole's and GroupLens's folders keep their events beside tables of users and items.
     events = [n for n in names if re.search(r"(\.inter|\bu\.data|\bratings\.(dat|csv))$", n)]
     return events or names

@@ -44,7 +44,7 @@ def events_of(
     locate: Callable[[int], str],
     collector: Collector,
 ) -> Events:
-    """A table's rows as events. A row that holds a list gives one event for each member."""
+    """Turn a table's rows into events. A row that holds a list gives one for each member."""
     items = column(columns.item)
     users = collector.fresh_ids(len(items)) if columns.user is None else column(columns.user)
     times = column(columns.time[0]) if columns.time else None
@@ -81,6 +81,7 @@ def read_batches(
     findings: Findings,
     collector: Collector,
 ) -> Iterator[Events]:
+    """Yield the events of a table that comes in Arrow batches."""
     columns = None
     for batch, locate in batches:
         if columns is None:
@@ -92,6 +93,7 @@ def read_batches(
 def numbered(
     where: str, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[tuple[pa.RecordBatch, Callable[[int], str]]]:
+    """Yield each batch that has rows, with a function that names a row for a message."""
     first = 1
     for batch in batches:
 
@@ -104,6 +106,7 @@ def numbered(
 
 
 def parquet_batches(source: Source) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of a Parquet file in batches."""
     with source.open() as file:
         plain = isinstance(file, io.BufferedReader)
         parquet = pq.ParquetFile(
@@ -113,7 +116,7 @@ def parquet_batches(source: Source) -> Iterator[pa.RecordBatch]:
 
 
 def memory_batches(table: Any) -> list[pa.RecordBatch]:
-    """From a pandas frame, or anything that Arrow can take as a table."""
+    """Yield the rows of a pandas frame, or of anything that Arrow can take as a table."""
     if hasattr(table, "iloc"):
         table = table.reset_index() if any(table.index.names) else table
         table = {str(name): _frame_column(table[name]) for name in table.columns}
@@ -134,7 +137,7 @@ def _frame_column(series: Any) -> pa.Array:
 def json_batches(
     source: Source, encoding: str, collector: Collector
 ) -> Iterator[tuple[pa.RecordBatch, Callable[[int], str]]]:
-    """One object a line, or one list of items a line. Numbers are kept as they were written."""
+    """Read one object or one list of items a line. Numbers are kept as they were written."""
     decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
     keys: list[str] = []
     for chunk in source.chunks(encoding):

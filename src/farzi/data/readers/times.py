@@ -40,7 +40,7 @@ class Times(NamedTuple):
 
 
 def looks_like_time(values: Sequence[str]) -> bool:
-    """Whether most values are dates, or numbers as large as Unix times."""
+    """Tell whether most values are dates, or numbers as large as Unix times."""
     present = pa.array([value for value in values if value], pa.string())
     dates = pc.match_substring_regex(pc.utf8_lower(present), _DATE)
     large = pc.match_substring_regex(present, rf"^\d{{9,19}}([.,]\d*)?$|^\d[.,]\d+[eE]|{_GROUPED}")
@@ -56,7 +56,7 @@ class TimeReader:
         self.description = "dates"
 
     def read(self, values: pa.Array) -> Times:
-        """Values that cannot be read become `UNREADABLE`."""
+        """Parse a column of times. Values that cannot be read become `UNREADABLE`."""
         if pa.types.is_temporal(values.type):
             return self._stamps(values)
         if pa.types.is_integer(values.type):

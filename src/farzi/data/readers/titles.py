@@ -9,7 +9,7 @@ from farzi.errors import FarziError
 
 
 def read_titles(path: Path) -> dict[str, str]:
-    """The first column is the id. The title is the column named so, or else the second."""
+    """Read ids from the first column, and titles from the one named so or else the second."""
     text = read_small_file(path)
     for separator in ("::", "\t", "|", ";", ","):
         if separator in text.lstrip().partition("\n")[0]:

@@ -1,1 +1,0 @@
-"""Getting a summary into other people's training code."""

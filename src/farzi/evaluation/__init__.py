@@ -1,1 +1,0 @@
-"""Students, metrics and comparisons."""

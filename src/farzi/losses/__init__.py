@@ -1,0 +1,1 @@
+"""The loss over a vocabulary, in full or sampled, and its kernels."""

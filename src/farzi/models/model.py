@@ -1,0 +1,238 @@
+"""The one interface through which Farzi runs every teacher and student."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from farzi.data.dataset import Integers
+from farzi.engine.layout import Weights
+from farzi.errors import require
+from farzi.losses.logits import Columns, DenseLogits, LinearLogits, Logits
+from farzi.losses.mixture import mix
+from farzi.models.builtin import Dropout, SequenceModel
+from farzi.models.interception import Head, HeadReached, Interception
+from farzi.models.numbering import Numbering
+from farzi.runtime.devices import to_device
+
+_POSITIONS = 8192  # `predict` runs this many at once,
+_DENSE_ELEMENTS = 1 << 24  # and fewer if their logits would be more than this.
+_DROPOUT_RATES: dict[type[nn.Module], str] = {
+    Dropout: "p",
+    nn.modules.dropout._DropoutNd: "p",
+    nn.RNNBase: "dropout",
+    nn.MultiheadAttention: "dropout",
+}
+
+
+class Abilities(NamedTuple):
+    """What a trial on a tiny batch showed a module to do."""
+
+    outputs: int
+    head: int | None = None
+    """If its logits are a linear head's output, this tells `Interception` which product that is."""
+    reads_distributions: bool = False
+    """It is true if the module looks its tokens up in a table, and so can learn the tied form."""
+    longest: int | None = None
+    """This is the most positions that it takes, if it failed on more."""
+    width: int = 0
+    """This is the size of the states that its head reads, or its outputs if it has no head."""
+
+
+class Predictor(Protocol):
+    """Whatever gives the next token's scores along sequences: a model, or an ensemble."""
+
+    @property
+    def context(self) -> int:
+        """Return the most events that it reads at once."""
+
+    @property
+    def block_positions(self) -> int:
+        """Return how many positions it can score at once in modest memory."""
+
+    def predict(self, tokens: Tensor) -> Logits:
+        """Score what follows each of `tokens` (sequences, length), with the positions flattened."""
+
+
+class Model:
+    """A PyTorch module that reads and scores Farzi's tokens, whatever its own numbering.
+
+    The module maps token numbers (batch, length) to logits (batch, length, outputs), or to an
+    object with `.logits`; or it is a `SequenceModel`. Rows are padded on the right with real
+    tokens, so it needs no mask, but it must not look ahead.
+    """
+
+    def __init__(
+        self, module: nn.Module, numbering: Numbering, abilities: Abilities, context: int
+    ) -> None:
+        self.module, self.abilities = module, abilities
+        self.context = min(context, abilities.longest or context)
+        self.device = device_of(module)
+        self._columns = _columns_of(numbering.numbers, abilities.outputs, self.device)
+        self._last_number = int(numbering.numbers[-1])
+
+    @property
+    def block_positions(self) -> int:
+        """Return how many positions it can score at once in modest memory."""
+        if self.abilities.head is None:
+            return min(_POSITIONS, _DENSE_ELEMENTS // self.abilities.outputs)
+        return _POSITIONS
+
+    def trainable(self) -> Weights:
+        """Return the parameters that are not frozen."""
+        return {name: p for name, p in self.module.named_parameters() if p.requires_grad}
+
+    def buffers(self) -> Weights:
+        """Return the buffers that belong to the module's state, such as running statistics."""
+        stored = self.module.state_dict()
+        return {name: tensor for name, tensor in self.module.named_buffers() if name in stored}
+
+    def state_dict(self) -> Weights:
+        """Return a copy, on the CPU, of all that training changes."""
+        state = self.trainable() | self.buffers()
+        return {name: tensor.detach().to("cpu", copy=True) for name, tensor in state.items()}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Copy values from `state_dict` into the module."""
+        unknown = self.module.load_state_dict(state, strict=False).unexpected_keys
+        require(not unknown, f"The model has no {unknown[:3]}, which its stored weights have.")
+
+    def logits(
+        self, tokens: Tensor, weights: Weights | None = None, *, sparse: bool = False
+    ) -> Logits:
+        """Run the module on `tokens` (batch, length), and flatten the positions.
+
+        `weights` stand in for the module's own parameters. With `sparse`, its tables get
+        gradients for the rows in use alone.
+        """
+        if self._columns is not None:
+            tokens = self._columns.outputs[tokens]
+        return self._run(tokens, weights, None, sparse)
+
+    def logits_of_mixtures(
+        self, distributions: Tensor, over: Tensor | None, weights: Weights | None = None
+    ) -> Logits:
+        """Run the module on all positions but the last of `distributions` (batch, length, tokens).
+
+        Each is read as the mean of its tokens' embeddings. `over` names the tokens of its columns,
+        if they are not the whole vocabulary.
+        """
+        if self._columns is not None:
+            over = self._columns.outputs[slice(self._columns.tokens) if over is None else over]
+
+        tables = []
+
+        def read(table: Tensor) -> Tensor:
+            tables.append(table)
+            rows = table if over is None else table.index_select(0, over)
+            # Slicing the distributions would copy a dense tensor, so the result is sliced instead.
+            return mix(distributions.to(rows.dtype), rows)[:, :-1]
+
+        batch, length, _ = distributions.shape
+        stand_ins = torch.full((batch, length - 1), self._last_number, device=self.device)
+        logits = self._run(stand_ins, weights, read, False)
+        require(tables, "The model looks no token up in a table.")
+        return logits
+
+    @torch.no_grad()
+    def predict(self, tokens: Tensor) -> Logits:
+        """Score what follows each of `tokens` (sequences, length), with no dropout.
+
+        Sequences that are longer than the context are read in overlapping windows.
+        """
+        self.module.eval()
+        count, length = tokens.shape
+        context = min(self.context, length)
+        position = np.arange(length)
+        start = window_starts(position + 1, length, context)
+        starts, window = np.unique(start, return_inverse=True)
+        cells = to_device(starts[:, None] + np.arange(context), self.device)
+        blocks = tokens[:, cells].flatten(0, 1).split(max(1, self.block_positions // context))
+        first, *others = map(self.logits, blocks)
+        logits = first.followed_by(others)
+        if context == length:
+            return logits
+        picks = (np.arange(count)[:, None] * len(starts) + window) * context + position - start
+        return logits.at(to_device(picks.ravel(), self.device))
+
+    def _run(self, tokens: Tensor, weights: Weights | None, read: Any, sparse: bool) -> Logits:
+        outputs, head, *_ = self.abilities
+        if isinstance(self.module, SequenceModel):
+            table = (weights or {}).get("embedding", self.module.embedding)
+            inputs = read(table) if read else nn.functional.embedding(tokens, table, sparse=sparse)
+            found = Head(self._call(inputs, weights), table, None)
+        else:
+            try:
+                with Interception(tokens, head, outputs, read, sparse):
+                    output = self._call(tokens, weights)
+            except HeadReached as reached:
+                found = reached.head
+            else:
+                return DenseLogits(_flat(getattr(output, "logits", output)), self._columns)
+        return LinearLogits(_flat(found.states), self._columns, found.weight, found.bias, sparse)
+
+    def _call(self, inputs: Tensor, weights: Weights | None) -> Any:
+        return functional_call(self.module, weights, (inputs,)) if weights else self.module(inputs)
+
+
+def device_of(module: nn.Module) -> torch.device:
+    """Return the device of the module's first tensor, or the CPU if it has none."""
+    tensors = (*module.parameters(), *module.buffers())
+    return tensors[0].device if tensors else torch.device("cpu")
+
+
+def window_starts(known: Integers, most_known: Integers | int, context: int) -> Integers:
+    """Return where to start reading in order to predict after `known` events.
+
+    Neighbours share a window and see at least half a context. The last prediction of a sequence,
+    made after `most_known` events, sees a whole one.
+    """
+    stride = max(1, context // 2)
+    start = -((context - known) // stride) * stride
+    return np.clip(start, 0, np.maximum(most_known - context, 0))
+
+
+def scale_dropout(module: nn.Module, scale: float) -> list[tuple[nn.Module, str, float]]:
+    """Multiply the rate of each dropout layer by `scale`, and return the rates as they were."""
+    rates = [
+        (layer, name, getattr(layer, name))
+        for layer in module.modules()
+        for kind, name in _DROPOUT_RATES.items()
+        if isinstance(layer, kind)
+    ]
+    for layer, name, rate in rates:
+        setattr(layer, name, rate * scale)
+    return rates
+
+
+@contextmanager
+def borrowed(module: nn.Module, dropout_scale: float = 1.0) -> Iterator[None]:
+    """Scale the module's dropout for the block, then give back its rates, modes and gradients."""
+    modes = [(layer, "training", layer.training) for layer in module.modules()]
+    gradients = [(parameter, "grad", parameter.grad) for parameter in module.parameters()]
+    rates = scale_dropout(module, dropout_scale)
+    try:
+        yield
+    finally:
+        for owner, name, value in (*modes, *gradients, *rates):
+            setattr(owner, name, value)
+
+
+def _flat(values: Tensor) -> Tensor:
+    """Flatten the positions, and leave half precision, in which the loss would be too coarse."""
+    return values.flatten(0, 1).to(torch.promote_types(values.dtype, torch.float32))
+
+
+def _columns_of(numbers: Integers, outputs: int, device: torch.device) -> Columns | None:
+    """Tokens that share a number share its probability equally."""
+    if len(numbers) == outputs and np.array_equal(numbers, np.arange(outputs)):
+        return None
+    uses = np.bincount(numbers, minlength=outputs)
+    index = np.concatenate([numbers, np.flatnonzero(uses == 0)])
+    offset = -np.log(np.maximum(uses[index], 1), dtype=np.float32)
+    shared = to_device(offset, device) if uses.max() > 1 else None
+    return Columns(to_device(index, device), shared, len(numbers))

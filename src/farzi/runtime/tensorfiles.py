@@ -1,0 +1,90 @@
+"""Versioned safetensors files, of named tensors or of nested lists and dicts that hold tensors."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from farzi.errors import FarziError, require
+from farzi.runtime.files import atomic
+
+TREE_VERSION = 1
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
+    """Write a safetensors file whose bytes depend on its content alone.
+
+    The library orders metadata at random, so the header is written here, with sorted keys.
+    """
+    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    content = memoryview(save(own))
+    end = 8 + int.from_bytes(content[:8], "little")
+    entries = {**json.loads(bytes(content[8:end])), "__metadata__": metadata}
+    header = json.dumps(entries, sort_keys=True, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        file.writelines([len(header).to_bytes(8, "little"), header, content[end:]])
+
+
+def read_tensors(path: Path, what: str, version: int) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Read the tensors and the metadata of a file that should be a `what` of `version` or older."""
+    require(path.is_file(), f"{path} is not a file: give the path of a {what}.")
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError) as error:
+        raise FarziError(
+            f"{path} is damaged, or is not a {what} ({error}). Copy or make it again."
+        ) from error
+    found = metadata.get("format_version", "")
+    require(found.isdecimal(), f"{path} is not a {what}: its metadata has no format_version.")
+    require(
+        int(found) <= version,
+        f"{path} has format version {found}, and this Farzi reads up to {version}. Upgrade Farzi.",
+    )
+    return tensors, metadata
+
+
+def write_tree(path: Path, tree: Any) -> None:
+    """Store nested lists and dicts of tensors, arrays and JSON values."""
+    tensors: dict[str, Tensor] = {}
+
+    def keep(leaf: Any) -> dict[str, str]:
+        name = str(len(tensors))
+        tensors[name] = torch.as_tensor(leaf)
+        return {"__tensor__" if isinstance(leaf, Tensor) else "__array__": name}
+
+    text = json.dumps(tree, default=keep)
+    write_tensors(path, tensors, {"format_version": str(TREE_VERSION), "tree": text})
+
+
+def read_tree(path: Path, what: str) -> Any:
+    """Read what `write_tree` stored, with its tensors on the CPU."""
+    tensors, metadata = read_tensors(path, what, TREE_VERSION)
+
+    def restore(node: dict[str, Any]) -> Any:
+        if "__array__" in node:
+            return tensors[node["__array__"]].numpy()
+        return tensors[node["__tensor__"]] if "__tensor__" in node else node
+
+    try:
+        return json.loads(metadata["tree"], object_hook=restore)
+    except (KeyError, ValueError) as error:
+        raise FarziError(f"{path} is damaged, or is not a {what}. Make it again.") from error
+
+
+def tensors_digest(tensors: Iterable[Tensor]) -> str:
+    """Return a short hash of the tensors' shapes, types and values."""
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(f"{tensor.shape} {tensor.dtype}".encode())
+        flat = tensor.detach().cpu().to_dense().contiguous().reshape(-1)
+        digest.update(flat.view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]

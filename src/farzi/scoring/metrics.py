@@ -1,0 +1,83 @@
+"""Ranking and language-model metrics over the whole catalogue."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from farzi.data.dataset import Integers
+
+Floats = NDArray[np.float64]
+
+RANKING = ("hr_at_10", "hr_at_100", "ndcg_at_10", "ndcg_at_100", "mrr", "auc", "cross_entropy")
+LANGUAGE = ("perplexity", "sentence_perplexity", "accuracy", "cross_entropy")
+METRIC_NAMES = {
+    "hr_at_10": "HR@10",
+    "hr_at_100": "HR@100",
+    "ndcg_at_10": "nDCG@10",
+    "ndcg_at_100": "nDCG@100",
+    "mrr": "MRR",
+    "auc": "AUC",
+    "cross_entropy": "Cross-entropy",
+    "perplexity": "Perplexity",
+    "sentence_perplexity": "Sentence perplexity",
+    "accuracy": "Accuracy",
+}
+LOWER_IS_BETTER = frozenset({"perplexity", "sentence_perplexity", "cross_entropy"})
+
+
+def headline_metric(kind: str) -> str:
+    """Return the metric that validation goes by, and that reports lead with."""
+    return "perplexity" if kind == "text" else "ndcg_at_100"
+
+
+def signed(metric: str, value: float) -> float:
+    """Return `value` with the sign that makes more better."""
+    return -value if metric in LOWER_IS_BETTER else value
+
+
+def share_of(metric: str, value: float, full: float) -> float:
+    """Return `value` as a share of the full data's. Above 1 is better, whatever the metric."""
+    above, below = (full, value) if metric in LOWER_IS_BETTER else (value, full)
+    return above / below if below else math.nan
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What a model made of each target."""
+
+    kind: str
+    sequences: Integers
+    rank: Floats
+    auc: Floats
+    cross_entropy: Floats
+
+    def per_target(self, metric: str) -> Floats:
+        """Return a metric for each target. Rates are in percent, and AUC runs from 0 to 1."""
+        if metric in ("auc", "cross_entropy"):
+            return self.auc if metric == "auc" else self.cross_entropy
+        if metric == "mrr":
+            return 100 / self.rank
+        name, _, cutoff = ("hr_at_1" if metric == "accuracy" else metric).partition("_at_")
+        gain = 100 / np.log2(self.rank + 1) if name == "ndcg" else 100.0
+        return np.where(self.rank <= int(cutoff), gain, 0.0)
+
+    def per_sequence(self, metric: str) -> Floats:
+        """Return the mean over each user's, or each sentence's, targets."""
+        _, owner, counts = np.unique(self.sequences, return_inverse=True, return_counts=True)
+        return np.bincount(owner, self.per_target(metric)) / counts
+
+    def value(self, metric: str) -> float:
+        """Return a metric over all users, or for text over all tokens."""
+        with np.errstate(over="ignore"):
+            if metric == "perplexity":
+                return float(np.exp(self.cross_entropy.mean()))
+            if metric == "sentence_perplexity":
+                return float(np.exp(self.per_sequence("cross_entropy")).mean())
+        values = self.per_target(metric) if self.kind == "text" else self.per_sequence(metric)
+        return float(values.mean())
+
+    def metrics(self) -> dict[str, float]:
+        """Return every metric that suits this kind of data."""
+        return {name: self.value(name) for name in (LANGUAGE if self.kind == "text" else RANKING)}

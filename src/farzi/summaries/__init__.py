@@ -1,0 +1,1 @@
+"""The summary: its targets, its recipe, its file, its PyTorch dataset and its export."""

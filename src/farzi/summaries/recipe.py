@@ -1,0 +1,65 @@
+"""How a model is trained."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from farzi.errors import require
+from farzi.runtime.settings import check_fields
+
+LARGE_CATALOGUE = 20_000
+"""From this many tokens on, a step scores a sample of them by default, and updates rows in use."""
+
+_CANDIDATES = 4096
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of a training with AdamW. A summary stores the one that suits it.
+
+    Args:
+        steps: the number of optimiser steps.
+        lr: the learning rate at the start.
+        schedule: whether the rate falls to zero along a cosine, or is constant.
+        weight_decay: AdamW's, for every weight.
+        batch_events: a batch is as many whole rows as fit in this many positions.
+        context: the most events that the model reads at once.
+        candidates: a step scores only this many sampled tokens, or all of them if it is 0.
+        dropout_scale: the share of the model's own dropout to use.
+    """
+
+    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
+
+    steps: int = 1000
+    lr: float = 0.01
+    schedule: Literal["cosine", "constant"] = "cosine"
+    weight_decay: float = 0.1
+    batch_events: int = 1600
+    context: int = 50
+    candidates: int = 0
+    dropout_scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        for name in ("steps", "lr", "batch_events", "context"):
+            require(0 < getattr(self, name) < math.inf, f"{name} must be above 0.")
+        for name in ("weight_decay", "candidates"):
+            require(0 <= getattr(self, name) < math.inf, f"{name} must not be negative.")
+        require(0 <= self.dropout_scale <= 1, "dropout_scale must lie from 0 to 1.")
+
+    @classmethod
+    def for_data(cls, events: int, vocabulary: int = 0) -> "Recipe":
+        """Return the recipe for real data: 16 passes over up to 100,000 events, fewer over more."""
+        steps = min(events / 100, 1000 * math.sqrt(events / 100_000))
+        return cls(max(100, 50 * round(steps / 50)), candidates=default_candidates(vocabulary))
+
+    def rate(self, step: int) -> float:
+        """Return the learning rate at `step`, counting from 0."""
+        if self.schedule == "constant":
+            return self.lr
+        return self.lr * (1 + math.cos(math.pi * step / self.steps)) / 2
+
+
+def default_candidates(vocabulary: int) -> int:
+    """Return how many tokens a step scores where that is not set. 0 means all of them."""
+    return _CANDIDATES if vocabulary >= LARGE_CATALOGUE else 0

@@ -1,0 +1,183 @@
+"""The summary: a few sequences of inputs and targets, with the recipe for training on them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from farzi.data.sizes import Size
+from farzi.errors import FarziError, require
+from farzi.models.numbering import token_names
+from farzi.runtime.tensorfiles import tensors_digest
+from farzi.summaries.recipe import Recipe
+from farzi.summaries.targets import FactoredTargets, Targets
+
+
+def fold(tensor: Tensor, length: int) -> Tensor:
+    """Cut (sequences, positions, ...) into (rows, length, ...), padding the last row of each."""
+    padding = [0, 0] * (tensor.dim() - 2) + [0, -tensor.shape[1] % length]
+    return torch.nn.functional.pad(tensor, padding).reshape(-1, length, *tensor.shape[2:])
+
+
+@dataclass(frozen=True, init=False)
+class Summary:
+    """A small training set that stands in for a large one.
+
+    In the labelled form, `tokens` holds the inputs, and each position's distribution is its target.
+    In the tied form there are no tokens: each distribution is an input, and the next its target.
+    The distributions are `softmax(latent @ decoder / temperature)`.
+
+    Args:
+        latent: the factor for the positions, as (sequences, length, rank).
+        decoder: the factor for the tokens, as (rank, vocabulary).
+        lengths: the positions in use in each sequence.
+        tokens: the inputs, as (sequences, length), or None for the tied form.
+        temperature: what the logits are divided by.
+        vocabulary: the user's id for each token, or None for a special token.
+        special_tokens: the token of each special name, such as `boundary`.
+        recipe: how to train on it.
+        provenance: what it was made from, and how.
+        targets: targets of any kind, in place of `latent`, `decoder` and `temperature`.
+    """
+
+    targets: Targets
+    lengths: Tensor
+    tokens: Tensor | None
+    vocabulary: list[str | None] = field(repr=False)
+    special_tokens: dict[str, int]
+    recipe: Recipe
+    provenance: dict[str, Any] = field(repr=False)
+
+    def __init__(
+        self,
+        latent: Tensor | None = None,
+        decoder: Tensor | None = None,
+        lengths: Tensor | None = None,
+        tokens: Tensor | None = None,
+        temperature: float | None = None,
+        vocabulary: list[str | None] | None = None,
+        special_tokens: dict[str, int] | None = None,
+        recipe: Recipe | None = None,
+        provenance: dict[str, Any] | None = None,
+        *,
+        targets: Targets | None = None,
+    ) -> None:
+        # `dataclasses.replace(summary, latent=...)` gives both the targets and a change to them.
+        factors = {"latent": latent, "decoder": decoder, "temperature": temperature}
+        given: dict[str, Any] = {name: part for name, part in factors.items() if part is not None}
+        if given or targets is None:
+            targets = FactoredTargets(**(vars(targets) if targets else {}) | given)
+        require(lengths is not None, "A summary needs its lengths.")
+        vars(self).update(
+            targets=targets,
+            lengths=lengths,
+            tokens=tokens,
+            vocabulary=vocabulary or [],
+            special_tokens=special_tokens or {},
+            recipe=recipe or Recipe(),
+            provenance=provenance or {},
+        )
+
+    @property
+    def factors(self) -> FactoredTargets:
+        """Return the targets, which must be factored."""
+        if not isinstance(self.targets, FactoredTargets):
+            raise FarziError("This summary is a sample of real events, and has no factors.")
+        return self.targets
+
+    @property
+    def latent(self) -> Tensor:
+        """Return the factor for the positions, as (sequences, length, rank)."""
+        return self.factors.latent
+
+    @property
+    def decoder(self) -> Tensor:
+        """Return the factor for the tokens, as (rank, vocabulary)."""
+        return self.factors.decoder
+
+    @property
+    def temperature(self) -> float:
+        """Return what the logits are divided by."""
+        return self.factors.temperature
+
+    @property
+    def rank(self) -> int:
+        """Return the inner size of the factors."""
+        return len(self.decoder)
+
+    @property
+    def form(self) -> Literal["tied", "labelled"]:
+        """Return `labelled` if the inputs are tokens, and `tied` if they are distributions."""
+        return "tied" if self.tokens is None else "labelled"
+
+    @property
+    def size(self) -> Size:
+        """Return the number of sequences and their length."""
+        return Size(*self.targets.shape)
+
+    @property
+    def events(self) -> int:
+        """Return the number of positions in use."""
+        return int(self.lengths.sum())
+
+    @property
+    def context(self) -> int:
+        """Return the number of inputs in a whole sequence."""
+        return self.size.length - (self.tokens is None)
+
+    def digest(self) -> str:
+        """Return a hash of what a student sees."""
+        tensors = [*self.targets.tensors().values(), self.lengths]
+        if isinstance(self.targets, FactoredTargets):
+            tensors.append(torch.tensor(float(self.temperature)))
+        return tensors_digest(tensors if self.tokens is None else [*tensors, self.tokens])
+
+    def token_names(self) -> list[str]:
+        """Return the user's id for each token, with special tokens written like `<boundary>`."""
+        return token_names(self.vocabulary, self.special_tokens)
+
+    def in_rows(self, context: int) -> "Summary":
+        """Return the same positions, with each sequence cut into rows that fit `context`."""
+        if context >= self.context:
+            return self
+        length = context + (self.tokens is None)
+        starts = torch.arange(0, self.size.length, length, device=self.lengths.device)
+        return replace(
+            self,
+            targets=self.targets.rearranged(lambda tensor: fold(tensor, length)),
+            lengths=(self.lengths[:, None] - starts).clamp(0, length).ravel(),
+            tokens=None if self.tokens is None else fold(self.tokens, length),
+        )
+
+    def distributions(self) -> Tensor:
+        """Return all the distributions, as one dense tensor (sequences, length, vocabulary)."""
+        return self.targets.distributions()
+
+    def distributions_of(self, sequence: int) -> Tensor:
+        """Return one sequence's distributions, as (length, vocabulary)."""
+        return self.targets.rearranged(lambda tensor: tensor[sequence, None]).distributions()[0]
+
+    def input_tokens(self) -> Tensor:
+        """Return the distinct tokens that a student reads.
+
+        In the tied form, those are the tokens whose probabilities add up to a half or more.
+        """
+        if self.tokens is not None:
+            used = torch.arange(self.size.length, device=self.tokens.device) < self.lengths[:, None]
+            distinct: Tensor = self.tokens[used].unique()
+            return distinct
+        rows = self.in_rows(self.recipe.context)
+        total = self.latent.new_zeros(self.targets.vocabulary_size, dtype=torch.float32)
+        for row, length in enumerate(rows.lengths.tolist()):
+            total += rows.distributions_of(row)[: max(length - 1, 0)].sum(dim=0)
+        return torch.nonzero(total >= 0.5)[:, 0]
+
+    def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "Summary":
+        """Return a detached copy on `device`, with its factors in `dtype`."""
+        return replace(
+            self,
+            targets=self.targets.to(device, dtype),
+            lengths=self.lengths.to(device),
+            tokens=None if self.tokens is None else self.tokens.to(device),
+        )

@@ -1,0 +1,122 @@
+"""The outer loop: improving a summary by meta-gradients, and keeping the best by validation."""
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from farzi.engine.optimizers import Adam
+from farzi.runtime.devices import seeded
+from farzi.runtime.progress import Progress
+from farzi.runtime.snapshots import Snapshot
+from farzi.scoring.metrics import signed
+from farzi.summaries.summary import Summary
+from farzi.synthesis.objectives import Objective
+from farzi.training.batches import SummaryBatches
+
+_OUTER = Adam(betas=(0.9, 0.99), eps=1e-12)
+_MOST_FAILURES = 5  # in a row
+
+
+@dataclass
+class History:
+    """What happened in the outer loop."""
+
+    losses: list[float] = field(default_factory=list)
+    norms: list[float] = field(default_factory=list)
+    """These are the norms of the meta-gradient, before clipping."""
+    check_steps: list[int] = field(default_factory=list)
+    check_values: list[float] = field(default_factory=list)
+    """These are the validation metric of a fresh student, at each of `check_steps`."""
+    best_step: int = 0
+    seconds: float = 0.0
+    running_norm: float | None = None
+
+    @property
+    def skipped(self) -> int:
+        """Return the number of steps whose meta-gradient was not finite."""
+        return sum(not math.isfinite(norm) for norm in self.norms)
+
+    @property
+    def warning(self) -> str | None:
+        """Return why the loop stopped early, if it did."""
+        recent = self.norms[-_MOST_FAILURES:]
+        if len(recent) < _MOST_FAILURES or any(map(math.isfinite, recent)):
+            return None
+        return (
+            f"Refinement stopped after {_MOST_FAILURES} outer steps in a row that were not finite, "
+            f"and kept its best summary (step {self.best_step}). Lower refinement.inner_lr, "
+            "refinement.window or refinement.lr."
+        )
+
+
+def refine(
+    start: Summary,
+    objective: Objective,
+    metric: str,
+    validate: Callable[[Summary], float],
+    progress: Progress,
+    snapshot: Snapshot,
+) -> tuple[Summary, History]:
+    """Return the summary that `validate` scores best, the start included."""
+    settings = objective.settings
+    checks = {settings.steps * check // settings.checks for check in range(1, settings.checks + 1)}
+
+    def summary_of(flat: Tensor) -> Summary:
+        latent, decoder = flat.split([start.latent.numel(), start.decoder.numel()])
+        latent, decoder = latent.view(start.latent.shape), decoder.view(start.decoder.shape)
+        return replace(start, targets=replace(start.factors, latent=latent, decoder=decoder))
+
+    if saved := snapshot.load():
+        vectors = tuple(vector.to(objective.device) for vector in saved["vectors"])
+        best, history = saved["best"].to(objective.device), History(**saved["history"])
+        objective.load_state_dict(saved["objective"])
+    else:
+        started = perf_counter()
+        best = torch.cat([start.latent.ravel(), start.decoder.ravel()])
+        vectors = best, torch.zeros_like(best), torch.zeros_like(best)
+        history = History(check_steps=[0], check_values=[validate(start)])
+        history.seconds = perf_counter() - started
+
+    draws = SummaryBatches.of(start, objective.recipe, unrolled=True).draws
+    while (step := len(history.norms)) < settings.steps and not history.warning:
+        started = perf_counter()
+        flat = vectors[0].detach().requires_grad_()
+        with seeded(objective.step_seed(step), objective.device), torch.enable_grad():
+            batches = SummaryBatches.of(
+                summary_of(flat), objective.recipe, unrolled=True, draws=draws
+            )
+            loss = objective.loss(batches, step)
+            (gradient,) = torch.autograd.grad(loss, flat)
+        history.losses.append(loss.item())
+        history.norms.append(norm := gradient.norm().item())
+        if math.isfinite(norm):
+            # Constant for the first half, then falling to zero.
+            lr = flat.new_tensor(settings.lr * min(1, 2 * (1 - step / settings.steps)))
+            gradient = _clipped(gradient, norm, history)
+            vectors = _OUTER.update(vectors, gradient, lr, step + 1 - history.skipped)
+        else:
+            objective.forget()
+        if step + 1 in checks:
+            value = validate(summary_of(vectors[0]))
+            if all(signed(metric, value) > signed(metric, other) for other in history.check_values):
+                best, history.best_step = vectors[0], step + 1
+            history.check_steps.append(step + 1)
+            history.check_values.append(value)
+        history.seconds += perf_counter() - started
+        if snapshot.due(final=step + 1 == settings.steps):
+            state = {"vectors": vectors, "best": best, "history": asdict(history)}
+            snapshot.save({**state, "objective": objective.state_dict()})
+        progress((step + 1) / settings.steps)
+    return summary_of(best), history
+
+
+def _clipped(gradient: Tensor, norm: float, history: History) -> Tensor:
+    """Limit the gradient to twice the running norm, and update that."""
+    running = history.running_norm or norm
+    kept = min(norm, 2 * running)
+    history.running_norm = 0.9 * running + 0.1 * kept
+    return gradient * (kept / norm) if kept < norm else gradient

@@ -1,0 +1,234 @@
+"""What a model trains on, step by step: real events, or a summary in either form."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from farzi.data.dataset import Dataset, Integers, spans
+from farzi.data.samplers import WindowSampler, training_inputs
+from farzi.engine.layout import Weights
+from farzi.errors import require
+from farzi.losses.sampled import Candidates, CandidateSampler
+from farzi.models.model import Abilities, Model
+from farzi.runtime.devices import to_device
+from farzi.summaries.recipe import LARGE_CATALOGUE, Recipe
+from farzi.summaries.summary import Summary
+from farzi.summaries.targets import Batch, HardTargets
+from farzi.training.packing import pack, run_packed
+
+
+class Batches(ABC):
+    """The batches of one training, and their loss. The plain loop and `unroll` both use these.
+
+    A batch depends on the seed and the step alone, so that a training can stop and go on.
+    """
+
+    data: Batch
+    """These are the tensors that batches are made from. `unroll` differentiates for them."""
+    context: int
+    """This is the length of the longest row of inputs."""
+    positions: float
+    """This is the mean number of positions in a batch: what a step costs."""
+    constant = False
+    """It is true if every step trains on `data` itself."""
+
+    def __init__(self, recipe: Recipe, vocabulary: int, frequency: Callable[[], Tensor]) -> None:
+        self._sampler = None
+        if 0 < recipe.candidates < vocabulary:
+            self._sampler = CandidateSampler(frequency(), recipe.candidates)
+        self._sparse = self._sampler is not None and vocabulary >= LARGE_CATALOGUE
+
+    @abstractmethod
+    def batch(self, data: Batch, seed: int, step: int) -> Batch:
+        """Return the batch of a step."""
+
+    @abstractmethod
+    def loss(self, model: Model, batch: Batch, weights: Weights | None = None) -> Tensor:
+        """Return the mean cross-entropy of the next event, under `weights` or the model's own."""
+
+    def _candidates(self, seed: int, step: int) -> Candidates | None:
+        random = np.random.default_rng([seed, step, 1])
+        return None if self._sampler is None else self._sampler.draw(random)
+
+    def _token_loss(
+        self, loss: Callable[..., Tensor], model: Model, batch: Batch, weights: Weights | None
+    ) -> Tensor:
+        sparse = self._sparse and weights is None
+        logits = run_packed(model, batch["inputs"], batch["shapes"], batch["used"], weights, sparse)
+        weight = logits.states.new_full(batch["used"].shape, 1 / len(batch["used"]))
+        return loss(logits, batch, weight, batch["candidates"])
+
+
+class RealBatches(Batches):
+    """Random windows of the training events."""
+
+    def __init__(self, dataset: Dataset, recipe: Recipe, device: torch.device) -> None:
+        super().__init__(
+            recipe,
+            dataset.vocabulary_size,
+            lambda: to_device(dataset.train_counts + 1, device).float(),
+        )
+        pool = training_inputs(dataset)
+        self.data, self.context = {}, min(recipe.context, int(pool.counts.max()))
+        self._corpus, self._device = dataset.corpus, device
+        self._windows = WindowSampler(pool, self.context)
+        length = self._windows.mean_length
+        self._rows = max(1, round(min(recipe.batch_events, pool.counts.sum()) / length))
+        self.positions = float(self._rows * length)
+
+    def batch(self, data: Batch, seed: int, step: int) -> Batch:
+        """Draw windows that hold about the recipe's `batch_events` in all."""
+        sequences, starts, counts = self._windows.draw(
+            self._rows, np.random.default_rng([seed, step])
+        )
+        shapes, cells, used = pack(self._corpus.offsets[sequences] + starts, counts, self._device)
+        tokens = self._corpus.tokens
+        arrays = {"inputs": tokens[cells], "used": used, "targets": tokens[cells[used] + 1]}
+        batch = {name: to_device(np.array(a, np.int64), self._device) for name, a in arrays.items()}
+        candidates = self._candidates(seed, step)
+        candidates = candidates and candidates.including(batch["targets"])
+        return {**batch, "shapes": shapes, "candidates": candidates}
+
+    def loss(self, model: Model, batch: Batch, weights: Weights | None = None) -> Tensor:
+        """Return the loss for the tokens that really came next."""
+        return self._token_loss(HardTargets.loss, model, batch, weights)
+
+
+class SummaryBatches(Batches):
+    """A summary's rows, in a new order in each epoch.
+
+    With `unrolled`, the loss can be differentiated twice, and for the summary's own tensors.
+    `draws` may be those of an earlier version of the summary, as they take a pass over it.
+    """
+
+    def __init__(
+        self, summary: Summary, recipe: Recipe, unrolled: bool, draws: Tensor | None
+    ) -> None:
+        self._summary = summary = summary.in_rows(recipe.context)
+        targets, vocabulary = summary.targets, summary.targets.vocabulary_size
+        self.draws = draws
+        super().__init__(recipe, vocabulary, self._frequency)
+        self.context, self._unrolled = summary.context, unrolled
+        self.data = targets.for_training(sampled=self._sampler is not None, unrolled=unrolled)
+        self._device = next(iter(self.data.values())).device
+        self._lengths = summary.lengths.cpu().numpy()
+        self._rows, self._count, self.positions = batch_shape(summary, recipe)
+        if self._count == len(self._rows) and self._sampler is None:
+            self.data, self.constant = self._gather(self.data, self._rows, None), True
+
+    @staticmethod
+    def of(
+        summary: Summary, recipe: Recipe, *, unrolled: bool = False, draws: Tensor | None = None
+    ) -> "SummaryBatches":
+        """Return the batches for the summary's form."""
+        kind = TiedBatches if summary.tokens is None else LabelledBatches
+        return kind(summary, recipe, unrolled, draws)
+
+    def batch(self, data: Batch, seed: int, step: int) -> Batch:
+        """Take the next rows of the epoch."""
+        if self.constant:
+            return data
+        epoch, turn = divmod(step, len(self._rows) // self._count)
+        order = np.random.default_rng([seed, epoch]).permutation(self._rows)
+        rows = order[turn * self._count :][: self._count]
+        candidates = self._candidates(seed, step)
+        if candidates is not None:
+            assert self.draws is not None
+            # A position's likely tokens are rare among all, so each brings one draw of its own.
+            _, positions = spans(rows * self._summary.size.length, self._lengths[rows])
+            turns = np.random.default_rng([seed, step, 2]).integers(
+                self.draws.shape[1], size=len(positions)
+            )
+            cells = to_device(positions * self.draws.shape[1] + turns, self._device)
+            candidates = candidates.including(self.draws.ravel()[cells])
+        return self._gather(data, rows, candidates)
+
+    def _frequency(self) -> Tensor:
+        """Half of the shared candidates are uniform, so that every token is sometimes scored."""
+        targets = self._summary.targets
+        self.draws = draws = targets.draws() if self.draws is None else self.draws
+        counts = torch.zeros(targets.vocabulary_size, device=draws.device)
+        counts.index_add_(0, draws.ravel(), counts.new_ones(draws.numel()))
+        return counts / draws.numel() + 1 / targets.vocabulary_size
+
+    @abstractmethod
+    def _gather(self, data: Batch, rows: Integers, candidates: Candidates | None) -> Batch:
+        """Return the batch of these rows."""
+
+
+class LabelledBatches(SummaryBatches):
+    """Rows of tokens, with a target of any kind at each position."""
+
+    def loss(self, model: Model, batch: Batch, weights: Weights | None = None) -> Tensor:
+        """Return the loss that the summary's kind of target defines."""
+        return self._token_loss(self._summary.targets.loss, model, batch, weights)
+
+    def _gather(self, data: Batch, rows: Integers, candidates: Candidates | None) -> Batch:
+        summary, device = self._summary, self._device
+        assert summary.tokens is not None
+        shapes, cells, used = pack(rows * summary.size.length, self._lengths[rows], device)
+        positions = to_device(cells[used], device)
+        return {
+            **summary.targets.select(data, positions, candidates, unrolled=self._unrolled),
+            "inputs": summary.tokens.ravel().index_select(0, to_device(cells, device)),
+            "used": to_device(used, device),
+            "shapes": shapes,
+            "candidates": candidates,
+        }
+
+
+class TiedBatches(SummaryBatches):
+    """Rows of distributions, each an input and the target of the one before."""
+
+    def loss(self, model: Model, batch: Batch, weights: Weights | None = None) -> Tensor:
+        """Return the loss for each next distribution."""
+        candidates, rows = batch["candidates"], batch["distributions"]
+        over = None if candidates is None else candidates.tokens
+        logits = model.logits_of_mixtures(rows, over, weights).at(batch["before"])
+        return self._summary.targets.loss(logits, batch, batch["weight"], candidates)
+
+    def _gather(self, data: Batch, rows: Integers, candidates: Candidates | None) -> Batch:
+        length, device = self._summary.size.length, self._device
+        columns = np.arange(length)
+        positions = to_device((rows[:, None] * length + columns).ravel(), device)
+        selected = self._summary.targets.select(data, positions, candidates, unrolled=True)
+        distributions = selected["distributions"].view(len(rows), length, -1)
+        # The states are shifted to meet their targets, as slicing those would copy a dense tensor.
+        before = np.arange(len(rows))[:, None] * (length - 1) + np.maximum(columns - 1, 0)
+        scored = (columns > 0) & (columns < self._lengths[rows, None])
+        return {
+            "distributions": distributions,
+            "before": to_device(before.ravel(), device),
+            "weight": to_device(scored.ravel() / scored.sum(), device).to(distributions.dtype),
+            "candidates": candidates,
+        }
+
+
+def check_reads(summary: Summary, abilities: Abilities, name: str) -> None:
+    """Refuse a tied summary for a model that can read only tokens."""
+    require(
+        summary.tokens is not None or abilities.reads_distributions,
+        f"A tied summary's inputs are distributions, which {name} cannot read, as it does not just "
+        "look its tokens up in an nn.Embedding. Use a labelled summary.",
+    )
+
+
+def batch_shape(summary: Summary, recipe: Recipe) -> tuple[Integers, int, float]:
+    """Return the rows in use, how many of them a batch takes, and its mean number of positions."""
+    lengths = summary.in_rows(recipe.context).lengths.cpu().numpy()
+    rows = np.flatnonzero(lengths > (summary.tokens is None))
+    length = lengths[rows].mean()
+    count = int(np.clip(recipe.batch_events // length, 1, len(rows)))
+    return rows, count, float(count * length)
+
+
+def batches_of(
+    summary: Summary | None, dataset: Dataset, recipe: Recipe, device: torch.device
+) -> Batches:
+    """Return the batches of a summary, or of all the training events if there is none."""
+    if summary is None:
+        return RealBatches(dataset, recipe, device)
+    return SummaryBatches.of(summary.to(device), recipe)

@@ -1,0 +1,87 @@
+"""Running DVC on a workspace, and other commands that report as the stages do."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+from farzi.errors import FarziError, PassingFault, require
+from farzi.runtime.console import TRY_AGAIN
+from farzi.runtime.processes import environment, process_group
+from farzi.tasks.support.workspace import Derived, Workspace
+
+WORKSPACE_VARIABLE = "FARZI_WORKSPACE"
+"""Tells a flow which workspace it serves."""
+
+_KILLED = (-9, 128 + 9)  # as a process's status, and as a shell reports it
+
+
+@contextmanager
+def occupied(derived: Derived) -> Iterator[Workspace]:
+    """Hold a workspace for one run, and lay it out if it is a derived one."""
+    with derived.workspace.held("run"):
+        derived.create()
+        yield derived.workspace
+
+
+def stage_graph(workspace: Workspace, targets: Sequence[str] | None = None) -> dict[str, list[str]]:
+    """Return each stage of `dvc.yaml` with those that it needs, in an order that can run.
+
+    With `targets`, only those stages and what they need.
+    """
+    from dvc.repo import Repo
+
+    with Repo(str(workspace.root)) as repo:
+        graph = repo.index.graph
+        needs = {
+            stage.name: sorted(
+                other.name for other in graph.successors(stage) if hasattr(other, "name")
+            )
+            for stage in graph
+            if hasattr(stage, "name")  # A `.dvc` file is a node too, with nothing to run.
+        }
+    order = list(TopologicalSorter(needs).static_order())
+    wanted = {name for name in order if not targets or name.partition("@")[0] in targets}
+    require(wanted, f"runtime.stages: dvc.yaml has none of {targets}.")
+    for name in reversed(order):
+        wanted.update(needs[name] if name in wanted else ())
+    return {name: needs[name] for name in order if name in wanted}
+
+
+def reproduce_stage(
+    workspace: Workspace, stage: str, run_name: str, log: Callable[[str], None]
+) -> None:
+    """Let DVC run one stage, or skip it."""
+    words = ["dvc", "--wait-for-lock", "repro", "--single-item", stage]
+    run_module(words, workspace.root, log, {"FARZI_RUN_NAME": run_name})
+
+
+def run_module(
+    words: list[str],
+    folder: Path,
+    log: Callable[[str], None],
+    variables: Mapping[str, str] | None = None,
+) -> str:
+    """Run `python -m WORDS`, and return its output.
+
+    Raises `PassingFault` if it, or the stage that it ran, was killed or asks to be run again.
+    """
+    lines = []
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": folder}
+    with process_group(
+        [sys.executable, "-m", *words], env=environment(variables), **options
+    ) as run:
+        for line in filter(None, map(str.rstrip, run.stdout or ())):
+            log(line)
+            lines.append(line)
+        status = run.wait()
+    output = "\n".join(lines)
+    if not status:
+        return output
+    status = int([status, *re.findall(r"^ERROR: .*exited with (-?\d+)", output, re.MULTILINE)][-1])
+    causes = re.findall(r"^(?:Error|ERROR): (.*)", output, re.MULTILINE)
+    cause = causes[0] if causes else f"{' '.join(words)} ended with status {status}: see the log."
+    raise PassingFault(cause) if status in (TRY_AGAIN, *_KILLED) else FarziError(cause)
