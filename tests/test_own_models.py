@@ -242,7 +242,8 @@ class Mine(torch.nn.Module):
         return self.layers(tokens)
 
 options = dict(teacher_count=1, teacher_steps=60, recipe=farzi.StudentRecipe(60), workers=2)
-summary = farzi.distill(sys.argv[1], "20x10", method="soft-label", teacher=[Mine, "__main__:Mine"], **options)
+teachers = [Mine, "__main__:Mine"]
+summary = farzi.distill(sys.argv[1], "20x10", method="soft-label", teacher=teachers, **options)
 print(farzi.evaluate(summary, sys.argv[1], student=lambda tokens: Mine(tokens), workers=2)["share"])
 """
 
@@ -268,3 +269,11 @@ def test_a_module_with_the_older_weight_norm_can_be_copied(log_file):
     with pytest.warns(FutureWarning):
         model = nn.Sequential(nn.Embedding(60, 8), nn.utils.weight_norm(nn.Linear(8, 60)))
     assert distill(log_file, "4x8", method="soft-label", teacher=model).events == 32
+
+
+def test_a_scripted_module_is_trained_as_a_copy(log_file):
+    def make(tokens):
+        return torch.jit.script(Plain(tokens))
+
+    summary = distill(log_file, "4x8", method="soft-label", teacher=make, teacher_count=1)
+    assert summary.provenance["teachers_validation"]["ndcg_at_100"] > 45

@@ -14,7 +14,7 @@ from farzi.runtime.processes import environment, process_group
 from farzi.tasks.support.workspace import Derived, Workspace
 
 WORKSPACE_VARIABLE = "FARZI_WORKSPACE"
-"""Tells a flow which workspace it serves."""
+"""This variable tells a flow which workspace it serves."""
 
 _KILLED = (-9, 128 + 9)  # as a process's status, and as a shell reports it
 

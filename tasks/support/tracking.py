@@ -25,7 +25,7 @@ QUIET_ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
 }
-"""Defaults under which MLflow calls nobody, and gives up soon on a server that is down."""
+"""Under these defaults MLflow calls nobody, and gives up soon on a server that is down."""
 
 Curves = Mapping[str, Mapping[int, float]]
 

@@ -101,7 +101,7 @@ class Derived:
 
     workspace: Workspace
     content: dict[str, Any] | None
-    """Its `params.yaml`; None for a run in the user's own workspace."""
+    """This is its `params.yaml`, or None for a run in the user's own workspace."""
 
     def create(self) -> None:
         """Lay out a workspace that shares its home's DVC cache, and so its finished stages."""

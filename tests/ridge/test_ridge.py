@@ -17,7 +17,7 @@ from farzi.cli.main import app
 from farzi.ridge import algebra, kip
 from farzi.ridge.settings import Kip
 from farzi.ridge.study import Study
-from farzi.ridge.vectors import read_vectors
+from farzi.ridge.vectors import Vectors, read_vectors
 
 INVERTIBLE = [
     FeatureSettings(),
@@ -84,6 +84,24 @@ def test_a_map_with_no_inverse_is_sent_to_labels_only(data, features, alpha):
     model.set_params(per_class=10).fit(x, y)
     assert error_of(model, x, y) < 1e-7
     assert {point.tobytes() for point in model.X_} <= {point.tobytes() for point in x}
+
+
+def test_a_real_sample_gets_a_regulariser_of_its_own():
+    """Forty noisy rows of forty features fit badly at the regulariser that suits all the rows."""
+    random, y = np.random.default_rng(0), np.arange(3000) % 4
+    x = 0.4 * random.normal(size=(4, 40))[y] + random.normal(size=(3000, 40))
+    study = Study.start(
+        Vectors(x[:2000], y[:2000], x[2000:], y[2000:], np.arange(4), None),
+        FeatureSettings(),
+        1e-6,
+        0,
+    )
+    (trial,) = study.baselines(10, None)
+    sample = trial.result
+    untuned = study.problem.accuracy(
+        algebra.ridge_operator(sample.x, 1e-6) @ sample.y, x[2000:], y[2000:]
+    )
+    assert trial.values["accuracy"] > untuned + 20
 
 
 def test_labels_only_finds_the_samples_with_rare_features(data):

@@ -153,7 +153,7 @@ def test_steps_that_are_not_finite_are_skipped_and_then_stop_the_run(
     monkeypatch.setattr(
         objectives.StudentWindows,
         "loss",
-        lambda self, lesson, step: sound(self, lesson, step) * (np.nan if step in broken else 1),
+        lambda self, batches, step: sound(self, batches, step) * (np.nan if step in broken else 1),
     )
     summary, history = distill_summary(dataset, teachers, settings("farzi", steps=10))
     assert summary.latent.isfinite().all()
@@ -224,6 +224,22 @@ def test_a_teacher_is_no_larger_on_its_way_between_processes(teachers):
 def test_a_teacher_that_diverges_is_refused(dataset):
     with pytest.raises(FarziError, match="diverged"):
         teachers_of(dataset, Architecture(width=8), Recipe(steps=20, lr=1e30, context=8))
+
+
+@pytest.mark.parametrize("method", ["farzi-labelled", "dc"])
+def test_no_recurrence_is_differentiated_with_cudnn_outside_training(dataset, monkeypatch, method):
+    """On a GPU, cuDNN would refuse that."""
+    teachers = teachers_of(dataset, Architecture("gru", 8), Recipe(steps=2, context=8))
+    forward, with_cudnn = torch.nn.GRU.forward, set()
+
+    def note(layer, inputs):
+        if torch.is_grad_enabled() and not layer.training:
+            with_cudnn.add(torch.backends.cudnn.enabled)
+        return forward(layer, inputs)
+
+    monkeypatch.setattr(torch.nn.GRU, "forward", note)
+    distill_summary(dataset, teachers, settings(method, steps=1))
+    assert with_cudnn == {False}
 
 
 def test_tied_rows_of_two(dataset, teachers):

@@ -28,7 +28,7 @@ class Corpus:
 
     ids: list[str]
     vocabulary: list[str | None]
-    """The user's id for each token; None for a special token."""
+    """This is the user's id for each token, or None for a special token."""
     tokens: Integers
     offsets: Integers
     times: Integers | None = None
@@ -62,13 +62,13 @@ class Dataset:
     name: str
     corpus: Corpus
     split: dict[str, Any]
-    """The settings that made the split."""
+    """These are the settings that made the split."""
     train_end: Integers
     """The events before this position are training data."""
     targets: dict[Part, tuple[Integers, Integers]]
-    """The start and the end of the positions to predict, each from all the events before it."""
+    """These are the start and the end of the positions to predict, each from all before it."""
     origin: dict[str, Any] = field(default_factory=dict)
-    """How the data was read and filtered, and what that found."""
+    """This says how the data was read and filtered, and what that found."""
 
     @property
     def vocabulary_size(self) -> int:

@@ -16,7 +16,7 @@ _COUNT_EVENTS = 1 << 24  # at once: bincount makes a 64-bit copy
 
 @dataclass(frozen=True)
 class Filters:
-    """Applied once each, in this order. In text, a dropped token becomes the unknown token."""
+    """The filters apply once each, in this order. In text, a dropped token becomes `unknown`."""
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from farzi.errors import FarziError, require
 
 Vectors = tuple[Tensor, ...]
-"""The flat weights, followed by the optimiser's moments."""
+"""These are the flat weights, followed by the optimiser's moments."""
 
 _FORGETS = "An optimiser with no momentum cannot be run backwards: use the checkpointed adjoint."
 

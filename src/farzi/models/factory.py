@@ -200,6 +200,9 @@ def make_module(source: Any, name: str, tokens: int) -> nn.Module:
         module: nn.Module = copy.deepcopy(source, computed)
     except (TypeError, RuntimeError) as error:
         raise FarziError(f"Cannot copy the model {name}: {error}.") from error
+    for parameter in module.parameters():
+        if not parameter.is_leaf:  # TorchScript's copies still hang on their originals.
+            parameter.detach_().requires_grad_()
     return module
 
 

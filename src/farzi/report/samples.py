@@ -13,7 +13,7 @@ class Position(NamedTuple):
     """One position of a summary, with its likeliest tokens and their probabilities."""
 
     token: str | None
-    """The input, in the labelled form."""
+    """This is the input, in the labelled form."""
     likeliest: list[tuple[str, float]]
 
 

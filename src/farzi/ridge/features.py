@@ -38,7 +38,7 @@ class Layer:
     matrix: Floats
     activation: Literal["none", "leaky-relu", "cosine"] = "none"
     constant: float = 1.0
-    """LeakyReLU's slope, or the cosine's amplitude."""
+    """This is LeakyReLU's slope, or the cosine's amplitude."""
     bias: Floats | float = 0.0
 
     @cached_property

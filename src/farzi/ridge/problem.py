@@ -16,10 +16,10 @@ from farzi.ridge.features import FeatureMap
 from farzi.ridge.settings import Mode
 
 TOLERANCE = 1e-6
-"""The largest relative error of the refitted weights that counts as exact."""
+"""This is the largest relative error of the refitted weights that counts as exact."""
 
 MOST_VALUES = 1 << 29
-"""In one matrix: 4 GB."""
+"""One matrix may hold this many values, which take 4 GB."""
 
 _CHUNK = 4096  # samples whose features are held at once
 _HELD_OUT = 6  # One training sample in this many chooses alpha.
@@ -32,7 +32,7 @@ class Distilled(NamedTuple):
     x: Floats  # (samples, inputs)
     y: Floats  # (samples, classes)
     alpha: float
-    """The regulariser with which to fit it."""
+    """This is the regulariser with which to fit it."""
 
 
 @dataclass(frozen=True)

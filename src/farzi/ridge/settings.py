@@ -19,13 +19,13 @@ class FeatureSettings:
 
     kind: Kind = "linear"
     width: int | None = None
-    """Of each layer; by default that of the inputs."""
+    """This is the width of each layer, by default that of the inputs."""
     depth: int | None = None
-    """By default 3 for `deep-linear`, and otherwise 1."""
+    """By default there are 3 layers for `deep-linear`, and otherwise 1."""
     slope: float = 0.1
-    """Of LeakyReLU below zero."""
+    """This is LeakyReLU's slope below zero."""
     bandwidth: float | None = None
-    """Of the Fourier features' Gaussian kernel; by default the inputs' spread."""
+    """This is the width of the Fourier features' Gaussian kernel, by default the inputs' spread."""
     kernel: int = 3
     stride: int = 1
     channels: int = 1
@@ -62,11 +62,11 @@ class Kip:
 
     steps: int = 100
     lr: float = 0.01
-    """Relative to the spread of one input."""
+    """The rate is relative to the spread of one input."""
     batch: int = 2000
-    """Real samples in each step."""
+    """Each step takes this many real samples."""
     ridge: float = 1e-6
-    """The distilled set's regulariser, relative to its kernel's mean diagonal."""
+    """This is the distilled set's regulariser, relative to its kernel's mean diagonal."""
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -21,10 +21,10 @@ class Trial(NamedTuple):
     """The result of one method at one size, or the reason why it has none."""
 
     method: str
-    """`full`, `random`, `kip`, or a mode of the closed form."""
+    """This is `full`, `random`, `kip`, or a mode of the closed form."""
     per_class: int | None
     values: dict[str, float]
-    """Test `accuracy`, `weight_error` and `seconds`; nothing if it was refused."""
+    """These are the test `accuracy`, `weight_error` and `seconds`, unless it was refused."""
     result: RidgeSet | None = None
     refusal: str = ""
 

@@ -33,7 +33,7 @@ class Vectors(NamedTuple):
     y_train: Integers
     x_test: Floats
     y_test: Integers
-    """Numbers in `classes`; -1 for a class that the training data lacks."""
+    """These are numbers in `classes`, or -1 for a class that the training data lacks."""
     classes: NDArray[Any]
     terms: str | None
 

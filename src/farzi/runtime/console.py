@@ -12,7 +12,7 @@ from farzi.errors import FarziError, PassingFault
 from farzi.runtime.progress import Progress
 
 TRY_AGAIN = 75
-"""The exit status after a passing fault."""
+"""This is the exit status after a passing fault."""
 
 _LOG_SECONDS = 15
 

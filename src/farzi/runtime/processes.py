@@ -18,7 +18,7 @@ kill -INT -$0
 for second in {" ".join("x" * _GRACE_SECONDS)}; do kill -0 -$0 || exit; sleep 1; done
 kill -KILL -$0
 """
-"""A shell script that ends the process group `$0` once its own input closes."""
+"""This shell script ends the process group `$0` once its own input closes."""
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:

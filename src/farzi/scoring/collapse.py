@@ -17,7 +17,7 @@ from farzi.models.model import Model
 from farzi.runtime.devices import to_device
 
 HEAD = "head"
-"""The layer that scores tokens: its input is the hidden state."""
+"""This names the layer that scores tokens, whose input is the hidden state."""
 
 _CUT_OFF = 0.01  # of the largest singular value
 

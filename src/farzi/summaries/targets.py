@@ -14,7 +14,7 @@ from farzi.losses.logits import Logits
 from farzi.losses.sampled import Candidates
 
 Batch = dict[str, Any]
-"""Tensors by name, which is the form in which `unroll` differentiates its data."""
+"""A batch is tensors by name, which is the form in which `unroll` differentiates its data."""
 
 _DRAWS, _GOLDEN_RATIO = 32, 0.6180339887
 _EXPANDED_ELEMENTS = 1 << 24  # Up to this many probabilities are computed once for a training.

@@ -92,7 +92,8 @@ class Objective(ABC):
         teachers = self.settings.targets == "teachers"
         batches = self._labelled_windows(step) if teachers else self._real
         model.module.eval()
-        return batches.loss(model, batches.batch(batches.data, self._seed, step), weights)
+        with twice_differentiable():  # cuDNN cannot differentiate a recurrence in this mode.
+            return batches.loss(model, batches.batch(batches.data, self._seed, step), weights)
 
     def _loss_after_window(self, student: InnerStudent, batches: Batches, step: int) -> Tensor:
         return self._real_loss(student.model, student.train(batches, self.settings.window), step)
@@ -208,9 +209,9 @@ class GradientMatching(Objective):
         for inner in range(step * window, (step + 1) * window):
             weights = {name: w.detach().requires_grad_() for name, w in student.weights.items()}
             leaves, batch = [*weights.values()], batches.batch(batches.data, student.seed, inner)
+            loss = self._real_loss(student.model, weights, inner)
+            real = torch.autograd.grad(loss, leaves, materialize_grads=True)
             with twice_differentiable():
-                loss = self._real_loss(student.model, weights, inner)
-                real = torch.autograd.grad(loss, leaves, materialize_grads=True)
                 loss = batches.loss(student.model, batch, weights)
                 own = torch.autograd.grad(loss, leaves, create_graph=True, materialize_grads=True)
             pairs = zip(own, real, strict=True)

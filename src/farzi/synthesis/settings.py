@@ -22,7 +22,7 @@ FORMS: dict[Method, Form] = {
     "mtt": "tied",
 }
 STARTS: dict[Form, Method] = {"labelled": "soft-label", "tied": "tied-start"}
-"""The unrefined method of each form."""
+"""This is the unrefined method of each form."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class Events(NamedTuple):
     items: pa.Array
     times: pa.Array | None
     locate: Callable[[int], str]
-    """Names a row for an error message, as "file, line 7"."""
+    """It names a row for an error message, as "file, line 7"."""
 
 
 def as_ids(values: pa.Array) -> pa.Array:

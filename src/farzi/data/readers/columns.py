@@ -9,7 +9,7 @@ from farzi.data.readers.times import looks_like_time
 from farzi.errors import FarziError, require
 
 Sample = Sequence[Sequence[str]]
-"""The first values of each column."""
+"""These are the first values of each column."""
 
 _LISTS = "items|itemids|itemidlist|itemlist|itemseq|sequence|seq|tokens|history|events|clicks"
 _NAMES = {
@@ -28,9 +28,9 @@ class Columns(NamedTuple):
     user: int | None
     item: int
     time: tuple[int, ...]
-    """None, one, or a date and a time of day."""
+    """There may be none, one, or a date and a time of day."""
     lists: bool
-    """Whether each item cell holds several items."""
+    """It is true if each item cell holds several items."""
 
 
 def plain(name: str) -> str:

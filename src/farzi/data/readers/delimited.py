@@ -40,7 +40,7 @@ class Layout(NamedTuple):
     separator: str
     header: list[str] | None
     rows: list[Row]
-    """The first rows of data."""
+    """These are the first rows of data."""
     first_line: int
 
     @property

@@ -16,7 +16,7 @@ from farzi.data.readers.streams import Source
 from farzi.errors import FarziError
 
 Splitter = Callable[[pa.Array], pa.Array]
-"""From lines to a list of tokens for each."""
+"""It turns lines into a list of tokens for each."""
 
 
 def _lines(source: Source, encoding: str) -> Iterator[tuple[pa.Array, Integers]]:

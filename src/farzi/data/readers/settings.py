@@ -60,7 +60,7 @@ class Findings:
 
     detected: dict[str, str] = field(default_factory=dict)
     guesses: list[str] = field(default_factory=list)
-    """Choices that the input does not prove, each with the setting that overrides it."""
+    """These are choices that the input does not prove, each with the setting that overrides it."""
     skipped_rows: int = 0
 
     def guess(self, text: str) -> None:
