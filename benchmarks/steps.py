@@ -24,7 +24,7 @@ from farzi.training.loop import Trainer
 
 MODELS = ("sasrec", "gru")
 EVENTS, ITEMS = 1_000_000, 3400
-ROUNDS, STEPS = 7, 30
+ROUNDS, STEPS = 21, 10
 
 
 def generate(lengths: Integers, items: int) -> Dataset:
@@ -45,7 +45,7 @@ def milliseconds(model: str, datasets: list[Dataset], candidates: int) -> list[f
             batches.context, 0, CPU
         )
         trainers.append(Trainer(built, batches, recipe, 0))
-        trainers[-1].train(STEPS)
+        trainers[-1].train(3 * STEPS)
     times = np.zeros((ROUNDS, len(trainers)))
     for turn, place in np.ndindex(times.shape):
         started = perf_counter()
