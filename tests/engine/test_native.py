@@ -38,6 +38,27 @@ def test_both_orders_agree(monkeypatch, soft, threads, rows, vocabulary, width, 
         assert (found - wanted).norm() <= 1e-4 * wanted.norm()
 
 
+@compiled
+@pytest.mark.parametrize("level", ["AVX2", "AVX512"])
+@pytest.mark.parametrize("width", [5, 32, 48, 64, 65, 96, 130])
+def test_factored_targets_agree_with_dense_ones_at_each_vector_size(monkeypatch, level, width):
+    if level > torch.backends.cpu.get_cpu_capability():
+        pytest.skip("needs AVX-512")
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: level)
+    monkeypatch.setattr(native, "library", native.library.__wrapped__)
+    monkeypatch.setattr(native, "_FEWEST_PRODUCTS", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    torch.manual_seed(0)
+    hidden, embedding, weight = torch.randn(101, width), torch.randn(150, width), torch.rand(101)
+    latent, decoder = torch.randn(101, 7), torch.randn(140, 7).T
+    dense = torch.nn.functional.pad((latent @ decoder).softmax(dim=1), (0, 10))
+    wanted = kernels.first_order(hidden, embedding, dense, weight)
+    assert native.handles_factors(hidden, embedding, latent, decoder, weight)
+    for backend in (kernels, native):
+        found = backend.factored_first_order(hidden, embedding, latent, decoder, weight)
+        assert all((a - b).norm() <= 1e-4 * b.norm() for a, b in zip(found, wanted, strict=True))
+
+
 @pytest.mark.parametrize("target", [-1, 5])
 def test_a_token_outside_the_vocabulary_is_an_error(target):
     with pytest.raises(RuntimeError, match="out of bounds"):

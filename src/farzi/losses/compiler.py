@@ -13,6 +13,7 @@ import torch
 from farzi.runtime.files import cache_folder
 
 _FLAGS = ["-O3", "-ffp-contract=fast", "-shared", "-fPIC", "-w"]
+_X86_FLAGS = {"AVX2": ["-mavx2", "-mfma"], "AVX512": ["-mavx512f", "-mavx512dq", "-mfma"]}
 
 
 def load_library(source: Path) -> ctypes.CDLL | None:
@@ -20,8 +21,8 @@ def load_library(source: Path) -> ctypes.CDLL | None:
     machine = platform.machine().lower()
     if machine in ("arm64", "aarch64"):
         target = []
-    elif machine == "x86_64" and _has_avx2():
-        target = ["-mavx2", "-mfma"]
+    elif machine == "x86_64" and (level := torch.backends.cpu.get_cpu_capability()) in _X86_FLAGS:
+        target = _X86_FLAGS[level]
     else:
         return None
     command = [os.environ.get("CC") or "cc", *_FLAGS, *target]
@@ -39,8 +40,3 @@ def load_library(source: Path) -> ctypes.CDLL | None:
         return ctypes.CDLL(str(library))
     except (OSError, RuntimeError, subprocess.CalledProcessError):
         return None
-
-
-def _has_avx2() -> bool:
-
-    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")

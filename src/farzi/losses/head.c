@@ -1,4 +1,4 @@
-/* The two functions of kernels.py for a CPU, in float32. native.py compiles and calls them.
+/* The functions of kernels.py for a CPU, in float32. native.py compiles and calls them.
  *
  * A block of logits is made, turned into residuals and used while it is still in cache. Every
  * matrix is row-major. The caller pads the width to a multiple of 16, and the vocabulary and the
@@ -8,10 +8,20 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef __AVX512F__ /* A tile's sums fill three quarters of the registers. */
+#define LANES 16
+#define MOST_VECTORS 4
+#define SCORE_VECTORS 3
+#else
 #define LANES 8
+#define MOST_VECTORS 2
+#define SCORE_VECTORS 2
+#endif
 #define TILE_ROWS 6
-#define TILE_COLUMNS 16
+#define PANEL 16
 #define FLOOR -60.0f /* of an exponent: smaller results would make slow, subnormal products */
+#define SPAN 96 /* tokens whose embeddings stay in the first cache */
+#define EACH(i, end) _Pragma("GCC unroll 6") for (int i = 0; i < (end); i++)
 #define AT(pointer) (*(vec *)(pointer))
 #define INLINE static inline __attribute__((always_inline))
 
@@ -52,57 +62,56 @@ INLINE vec exponential(vec x) {
     return series * (vec)(((ivec)shifted + 127) << 23);
 }
 
-/* One tile of c = a b, or of c += a b. Entry (i, k) of a lies at a[i * down + k * across]. */
+/* One tile of c = a b, or of c += a b, of `vectors` vectors a row. Entry (i, k) of a lies at
+ * a[i * down + k * across], and vector j of row k of b at b[k * b_row + j * b_next]. */
 INLINE void tile(float *c, count c_row, const float *a, count down, count across, const float *b,
-                 count b_row, count depth, int add) {
-    vec left[TILE_ROWS], right[TILE_ROWS];
-#pragma GCC unroll 6
-    for (int i = 0; i < TILE_ROWS; i++) {
-        left[i] = add ? AT(c + i * c_row) : (vec){0};
-        right[i] = add ? AT(c + i * c_row + LANES) : (vec){0};
-    }
+                 count b_row, count b_next, count depth, int add, int vectors) {
+    vec sums[TILE_ROWS][MOST_VECTORS];
+    EACH(i, TILE_ROWS) EACH(j, vectors) sums[i][j] = add ? AT(c + i * c_row + j * LANES) : (vec){0};
     for (count k = 0; k < depth; k++, a += across, b += b_row) {
-        vec first = AT(b), second = AT(b + LANES);
-#pragma GCC unroll 6
-        for (int i = 0; i < TILE_ROWS; i++) {
-            left[i] += a[i * down] * first;
-            right[i] += a[i * down] * second;
-        }
+        vec row[MOST_VECTORS];
+        EACH(j, vectors) row[j] = AT(b + j * b_next);
+        EACH(i, TILE_ROWS) EACH(j, vectors) sums[i][j] += a[i * down] * row[j];
     }
-#pragma GCC unroll 6
-    for (int i = 0; i < TILE_ROWS; i++) {
-        AT(c + i * c_row) = left[i];
-        AT(c + i * c_row + LANES) = right[i];
-    }
+    EACH(i, TILE_ROWS) EACH(j, vectors) AT(c + i * c_row + j * LANES) = sums[i][j];
 }
 
 /* Scratch rows are a cache line longer than they need be, to spread them over the cache's sets. */
-INLINE count pitch(const Head *head) { return head->padded + TILE_COLUMNS; }
+INLINE count pitch(const Head *head) { return head->padded + PANEL; }
 
 /* out = h Eᵀ, for Eᵀ stored as (padded / 16, depth, 16). */
 static void score(const Head *head, float *out, const float *h, count rows, const float *panels,
                   count depth) {
-    for (count v = 0; v < head->padded; v += TILE_COLUMNS)
+    for (count v = 0; v < head->padded; v += SCORE_VECTORS * LANES)
         for (count i = 0; i < rows; i += TILE_ROWS)
-            tile(out + i * pitch(head) + v, pitch(head), h + i * depth, depth, 1,
-                 panels + v * depth, TILE_COLUMNS, depth, 0);
+            tile(out + i * pitch(head) + v, pitch(head), h + i * depth, depth, 1, panels + v * depth,
+                 PANEL, LANES < PANEL ? LANES : PANEL * depth, depth, 0, SCORE_VECTORS);
+}
+
+/* `spread`, for the tokens from v and the columns from d. */
+INLINE void spread_part(const Head *head, const float *block, count first, count rows,
+                        const float *embedding, const float *weighted, count v, count d,
+                        int vectors) {
+    const count width = head->width, row = pitch(head);
+    const count span = head->padded - v < SPAN ? head->padded - v : SPAN;
+    for (count i = 0; i < rows; i += TILE_ROWS)
+        tile(head->for_hidden + (first + i) * width + d, width, block + i * row + v, row, 1,
+             embedding + v * width + d, width, LANES, span, 1, vectors);
+    for (count u = v; u < v + span; u += TILE_ROWS)
+        tile(head->for_embedding + u * width + d, width, block + u, 1, row,
+             weighted + first * width + d, width, LANES, rows, 1, vectors);
 }
 
 /* for_hidden += R E and for_embedding += Rᵀ h, for the block R of the rows from `first`. */
 static void spread(const Head *head, const float *block, count first, count rows,
                    const float *embedding, const float *weighted) {
-    const count width = head->width, row = pitch(head);
-    for (count v = 0; v < head->padded; v += 96) {
-        count span = head->padded - v < 96 ? head->padded - v : 96;
-        for (count d = 0; d < width; d += TILE_COLUMNS) {
-            for (count i = 0; i < rows; i += TILE_ROWS)
-                tile(head->for_hidden + (first + i) * width + d, width, block + i * row + v, row, 1,
-                     embedding + v * width + d, width, span, 1);
-            for (count u = v; u < v + span; u += TILE_ROWS)
-                tile(head->for_embedding + u * width + d, width, block + u, 1, row,
-                     weighted + first * width + d, width, rows, 1);
+    for (count v = 0; v < head->padded; v += SPAN)
+        for (count d = 0, taken; d < head->width; d += taken * LANES) {
+            count left = (head->width - d) / LANES; /* A tile of one vector is slow. */
+            taken = left <= MOST_VECTORS ? left : MOST_VECTORS - (left == MOST_VECTORS + 1);
+            EACH(j, MOST_VECTORS) if (taken == j + 1)
+                spread_part(head, block, first, rows, embedding, weighted, v, d, j + 1);
         }
-    }
 }
 
 INLINE void fill_padding(const Head *head, float *row, float value) {
@@ -126,7 +135,7 @@ INLINE float matched_logit(const Head *head, const float *logits, count n) {
     const float *target = head->distributions + n * head->vocabulary;
     vec even = {0}, odd = {0};
     count v = 0;
-    for (; v + TILE_COLUMNS <= head->vocabulary; v += TILE_COLUMNS) {
+    for (; v + 2 * LANES <= head->vocabulary; v += 2 * LANES) {
         even += AT(logits + v) * AT(target + v);
         odd += AT(logits + v + LANES) * AT(target + v + LANES);
     }
@@ -146,6 +155,14 @@ INLINE float top_of(const Head *head, const float *row) {
     return top;
 }
 
+/* Replace a row of logits by exp(logit - top), and return their sum. */
+INLINE float exponentiate(const Head *head, float *row, float top) {
+    vec totals = {0};
+    for (count v = 0; v < head->padded; v += LANES)
+        totals += AT(row + v) = exponential(AT(row + v) - top);
+    return total_of(totals);
+}
+
 void first_order(const Head *head, const float *hidden, const float *weighted, const float *panels,
                  const float *embedding, float *matched) {
     for (count first = 0; first < head->rows; first += head->block) {
@@ -157,12 +174,45 @@ void first_order(const Head *head, const float *hidden, const float *weighted, c
             matched[n] = matched_logit(head, row, n);
             fill_padding(head, row, -INFINITY);
             float top = top_of(head, row);
-            vec totals = {0};
-            for (count v = 0; v < head->padded; v += LANES)
-                totals += AT(row + v) = exponential(AT(row + v) - top);
-            float total = total_of(totals);
+            float total = exponentiate(head, row, top);
             head->normalizer[n] = top + logf(total);
             make_residual(head, row, 1 / total, n);
+        }
+        spread(head, head->scratch, first, rows, embedding, weighted);
+    }
+}
+
+/* `first_order` for the targets softmax(latent decoder), which cover the first `known` tokens. */
+void factored_first_order(const Head *head, const float *hidden, const float *weighted,
+                          const float *panels, const float *embedding, float *matched,
+                          const float *latent, const float *decoder_panels, const int64_t *sizes) {
+    const count rank = sizes[0], known = sizes[1];
+    float *targets = head->scratch + head->block * pitch(head);
+    for (count first = 0; first < head->rows; first += head->block) {
+        count used = head->rows - first < head->block ? head->rows - first : head->block;
+        count rows = (used + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
+        score(head, head->scratch, hidden + first * head->width, rows, panels, head->width);
+        score(head, targets, latent + first * rank, rows, decoder_panels, rank);
+        for (count n = first; n < first + used; n++) {
+            float *restrict row = head->scratch + (n - first) * pitch(head);
+            float *restrict target = targets + (n - first) * pitch(head);
+            for (count v = known; v < head->padded; v++) target[v] = -INFINITY;
+            float target_top = top_of(head, target);
+            vec masses = {0}, products = {0};
+            for (count v = 0; v < head->padded; v += LANES) {
+                vec mass = AT(target + v) = exponential(AT(target + v) - target_top);
+                masses += mass;
+                products += mass * AT(row + v);
+            }
+            float target_scale = 1 / total_of(masses);
+            matched[n] = target_scale * total_of(products);
+            fill_padding(head, row, -INFINITY);
+            float top = top_of(head, row);
+            float total = exponentiate(head, row, top), scale = 1 / total;
+            head->normalizer[n] = top + logf(total);
+            for (count v = 0; v < head->padded; v += LANES)
+                AT(row + v) = scale * AT(row + v) - target_scale * AT(target + v);
+            fill_padding(head, row, 0);
         }
         spread(head, head->scratch, first, rows, embedding, weighted);
     }

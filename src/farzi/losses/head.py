@@ -89,19 +89,11 @@ class _FactoredLoss(torch.autograd.Function):
     def forward(
         ctx: Any, hidden: Tensor, embedding: Tensor, latent: Tensor, decoder: Tensor, weight: Tensor
     ) -> Tensor:
-        loss = hidden.new_zeros(())
-        for_hidden, for_embedding = torch.empty_like(hidden), torch.zeros_like(embedding)
-        size = kernels.block_rows(len(embedding), hidden.device)
-        for first in range(0, len(hidden), size):
-            rows = slice(first, first + size)
-            targets = widened((latent[rows] @ decoder).softmax(dim=-1), len(embedding))
-            arguments = hidden[rows], embedding, targets, weight[rows]
-            block = _backend(*arguments).first_order(*arguments)
-            loss += block.loss
-            for_hidden[rows] = block.hidden
-            for_embedding += block.embedding
-        ctx.save_for_backward(for_hidden, for_embedding)
-        return loss
+        arguments = hidden, embedding, latent, decoder, weight
+        backend = native if native.handles_factors(*arguments) else kernels
+        result: kernels.FirstOrder = backend.factored_first_order(*arguments)
+        ctx.save_for_backward(result.hidden, result.embedding)
+        return result.loss
 
     @staticmethod
     @once_differentiable

@@ -73,6 +73,26 @@ def first_order(hidden: Tensor, embedding: Tensor, targets: Tensor, weight: Tens
     return FirstOrder(loss, normalizer, hidden_gradient.mul_(weight), embedding_gradient)
 
 
+def factored_first_order(
+    hidden: Tensor, embedding: Tensor, latent: Tensor, decoder: Tensor, weight: Tensor
+) -> FirstOrder:
+    """Compute `first_order` for the targets `softmax(latent @ decoder)`, a block at a time.
+
+    `embedding` may have more rows than `decoder` has columns, and their targets are zero.
+    """
+    loss, normalizer = hidden.new_zeros(()), hidden.new_empty(len(hidden), 1)
+    for_hidden, for_embedding = torch.empty_like(hidden), torch.zeros_like(embedding)
+    size, spare = block_rows(len(embedding), hidden.device), len(embedding) - decoder.shape[1]
+    for first in range(0, len(hidden), size):
+        rows = slice(first, first + size)
+        targets = torch.nn.functional.pad((latent[rows] @ decoder).softmax(dim=-1), (0, spare))
+        block = first_order(hidden[rows], embedding, targets, weight[rows])
+        normalizer[rows], for_hidden[rows] = block.normalizer, block.hidden
+        loss += block.loss
+        for_embedding += block.embedding
+    return FirstOrder(loss, normalizer, for_hidden, for_embedding)
+
+
 def second_order(
     hidden: Tensor,
     embedding: Tensor,

@@ -20,7 +20,7 @@ from farzi.losses.kernels import FirstOrder
 _COLUMNS, _WHOLE = 16, 48  # The width is padded to the first; rows and vocabulary to the second.
 _BLOCK_ROWS = 48
 _FEWEST_PRODUCTS = 1 << 23  # for a thread of its own
-_WIDEST = 96  # Beyond this the products dominate, and PyTorch's are as fast.
+_WIDEST = 288  # Beyond this the products dominate, and PyTorch's are as fast.
 
 
 class _Head(ctypes.Structure):
@@ -68,6 +68,40 @@ def first_order(hidden: Tensor, embedding: Tensor, targets: Tensor, weight: Tens
     return FirstOrder(((normalizer - matched)[:, 0] * weight).sum(), normalizer, *gradients)
 
 
+def handles_factors(
+    hidden: Tensor, embedding: Tensor, latent: Tensor, decoder: Tensor, weight: Tensor
+) -> bool:
+    """Tell the same as `handles`, for factored targets."""
+    return (
+        all(x.is_cpu and x.dtype == torch.float32 for x in (latent, decoder))
+        and latent.shape == (len(hidden), len(decoder))
+        and 0 < decoder.shape[1] <= len(embedding)
+        and handles(hidden, embedding, torch.zeros(len(hidden), dtype=torch.int64), weight)
+    )
+
+
+def factored_first_order(
+    hidden: Tensor, embedding: Tensor, latent: Tensor, decoder: Tensor, weight: Tensor
+) -> FirstOrder:
+    """Compute `kernels.factored_first_order` in C."""
+    normalizer, matched = hidden.new_empty(2, len(hidden), 1)
+    states, table = _padded(hidden), _padded(embedding)
+    weighted, panels = _padded(hidden * weight[:, None]), _panels(table)
+    rows, (rank, known) = _padded(latent), decoder.shape
+    columns = torch.nn.functional.pad(decoder, (0, len(table) - known, 0, rows.shape[1] - rank))
+    columns = columns.reshape(len(columns), -1, _COLUMNS).transpose(0, 1).contiguous()
+    sizes = torch.tensor([rows.shape[1], known])
+    gradients = _run(
+        "factored_first_order",
+        (hidden, embedding, None, weight, normalizer),
+        lambda row: (
+            *(states[row:], weighted[row:], panels, table, matched[row:]),
+            *(rows[row:], columns, sizes),
+        ),
+    )
+    return FirstOrder(((normalizer - matched)[:, 0] * weight).sum(), normalizer, *gradients)
+
+
 def second_order(
     hidden: Tensor,
     embedding: Tensor,
@@ -94,12 +128,14 @@ def second_order(
 
 
 def _run(
-    name: str, call: tuple[Tensor, ...], arguments: Callable[[int], tuple[Tensor | None, ...]]
+    name: str,
+    call: tuple[Tensor, Tensor, Tensor | None, Tensor, Tensor],
+    arguments: Callable[[int], tuple[Tensor | None, ...]],
 ) -> tuple[Tensor, Tensor]:
     """Share the rows among PyTorch's number of threads. Returns the results for `h` and `E`."""
     hidden, embedding, targets, weight, normalizer = call
     (rows, width), vocabulary = hidden.shape, len(embedding)
-    targets, weight = targets.contiguous(), weight.contiguous()
+    targets, weight = None if targets is None else targets.contiguous(), weight.contiguous()
     threads = max(1, min(torch.get_num_threads(), rows * embedding.numel() // _FEWEST_PRODUCTS))
     share = _rounded(-(-rows // threads), _WHOLE)
     padded, wide = _rounded(vocabulary, _WHOLE), _rounded(width, _COLUMNS)
@@ -108,7 +144,8 @@ def _run(
     def work(row: int) -> Tensor:
         for_embedding = hidden.new_zeros(padded, wide)
         scratch = hidden.new_empty(2 * _BLOCK_ROWS, padded + _COLUMNS)
-        kinds = (None, targets[row:]) if targets.is_floating_point() else (targets[row:], None)
+        own = None if targets is None else targets[row:]
+        kinds = (None, own) if own is not None and own.is_floating_point() else (own, None)
         tensors = weight[row:], *kinds, normalizer[row:], for_hidden[row:], for_embedding, scratch
         sizes = min(share, rows - row), wide, vocabulary, padded, _BLOCK_ROWS
         head = _Head(*sizes, *map(_address, tensors))
