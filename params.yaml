@@ -23,18 +23,18 @@ subsample:
   seed: 0
 
 teachers:
-  count: 4  # of each model that needs training
-  models:  # sasrec, gru4rec, fmlp, transformer, rnn, gru; or your own, trained or not (docs/models.md):
+  count: 4  # of each listed model that needs training, or of the default mix
+  models: null  # a mix whose shapes follow the data; or a list, built in or your own (docs/models.md):
+    # - {name: sasrec, width: 32, layers: 1, heads: 1, dropout: 0.2}
     # - {name: 'my_models:trained', numbering: numbers.json}
-    - {name: sasrec, width: 32, layers: 1, heads: 1, dropout: 0.2}
   recipe:  # AdamW; students of the full data use it too
-    steps: null  # null: 16 passes over up to 100,000 events, and fewer over more
+    steps: null  # null: 16 passes over up to 100,000 events, fewer over more; 24 for the default mix
     lr: 0.01
     schedule: cosine
     weight_decay: 0.1
     batch_events: 1600
     context: 50  # the most events that a teacher reads
-    candidates: null  # tokens scored a step; 0 is all, and null samples 4,096 of 20,000 or more
+    candidates: null  # tokens scored a step; 0 is all, and null samples a large catalogue
     dropout_scale: 1.0  # the share of each model's own dropout to use
   checks: 8  # validation checks, with a checkpoint at each
   seed: 0
@@ -42,23 +42,26 @@ teachers:
 distill:
   # Methods: soft-label and tied-start are the unrefined starts; farzi-labelled and farzi refine them;
   # dc, mm and mtt are rival objectives. An entry may override any setting below, and may also give
-  # seeds, precisions, teachers (model names) and teacher_count.
+  # seeds, precisions, teachers (model names) and teacher_count. The size auto grows while validation
+  # rises; with a quality, such as 0.98, it stops at the smallest that keeps that share of the full data's.
   summaries:
-    - {method: soft-label, sizes: [2x50, 5x50, 10x50, 50x50]}
+    - {method: soft-label, sizes: [auto, 2x50, 5x50, 10x50, 50x50]}
     - {method: farzi-labelled, sizes: [10x50], refinement: {steps: 40, checks: 2}}
   seed: 0
-  rank: 32  # of the factors; with the vocabulary, it sets the size in bytes; or auto
+  inputs: generated  # by the teachers; or real, which are users' own events
+  student: null  # judges each size for auto: null is an untied GRU; or {name: 'my_models:make'}
+  rank: null  # of the factors, which sets the bytes: a number or auto; null is 32, or chosen with the size
   temperature: 1.0
-  precision: float32  # or float16, at half the bytes
+  precision: float32  # or float16, at half the bytes; or int8, at under a third
   start: teachers  # or random, as in the paper
-  recipe:  # how students train on a summary
-    steps: null  # null: 15 times the square root of the events; 4.5 times for the tied form
-    lr: 0.03
-    weight_decay: 0.1
+  recipe:  # how students train on a summary; null follows the summary (docs/method.md)
+    steps: null
+    lr: null
+    weight_decay: null
     batch_events: 800
-    context: 25  # a longer sequence is cut into equal rows of at most this length, each its own window
+    context: null  # a longer sequence is cut into equal rows of at most this length
     candidates: null
-    dropout_scale: 0.5
+    dropout_scale: null
   refinement:
     steps: 80  # outer steps
     lr: 0.01

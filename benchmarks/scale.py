@@ -68,6 +68,7 @@ def train_and_distil(folder: Path) -> dict[str, Any]:
     run = fit(model, None, recipe, Evaluator.for_checks(dataset, masked, CPU), seed=0, checks=1)
     settings = Distillation(
         size="500x200",
+        inputs="real",
         recipe=farzi.StudentRecipe(steps=40, candidates=1024),
         refinement=farzi.Refinement(steps=5, checks=1),
     )

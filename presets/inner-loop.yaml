@@ -1,6 +1,8 @@
 # The paper's figure 5: the inner optimiser, and the number of inner steps that are differentiated.
 subsample: {baselines: []}
+teachers: {models: [{name: sasrec}]}
 distill:
+  inputs: real
   summaries:
     - {method: farzi, sizes: [10x50], refinement: {window: 3}}
     - {method: farzi, sizes: [10x50]}

@@ -6,6 +6,7 @@ teachers:
   models: [{name: sasrec, dropout: 0.5}]
   recipe: {steps: 400, weight_decay: 1.0, batch_events: 400, context: 10}
 distill:
+  inputs: real
   summaries:
     - {method: farzi-labelled, sizes: [10x10], recipe: &short {context: 3, steps: 300, lr: 0.02}}
     - {method: farzi-labelled, sizes: [10x10], rank: 8, recipe: *short}

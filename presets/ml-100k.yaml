@@ -1,7 +1,9 @@
-# MovieLens-100k at the paper's sizes: the default form, and both forms at the paper's rank of 8.
+# MovieLens-100k at the paper's sizes: the labelled form, and both forms at the paper's rank of 8.
 teachers:
+  models: [{name: sasrec}]
   recipe: {steps: 2500}
 distill:
+  inputs: real
   summaries:
     - {method: farzi-labelled, sizes: [10x150, 50x50], seeds: [0, 1, 2]}
     - {method: farzi-labelled, sizes: [10x150, 50x50], rank: 8}

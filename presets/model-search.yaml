@@ -4,6 +4,7 @@ teachers:
   models: [{name: sasrec, dropout: 0.1}]
   recipe: {steps: 5000, weight_decay: 0.03, dropout_scale: 0.0}
 distill:
+  inputs: real
   summaries: [{method: soft-label, sizes: [100x100]}]
   recipe: {steps: 1000, weight_decay: 0.03}
 evaluate:

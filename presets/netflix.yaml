@@ -2,8 +2,10 @@
 # FOLDER holds only mv_*.txt or combined_data_*.txt files. This is sized for a GPU.
 ingest: {source: netflix}
 teachers:
+  models: [{name: sasrec}]
   recipe: {steps: 50000, batch_events: 12800, weight_decay: 0.01}
 distill:
+  inputs: real
   summaries:
     - {method: farzi-labelled, sizes: [500x200]}
     - {method: farzi, sizes: [500x200]}

@@ -1,9 +1,11 @@
 # The published settings on MovieLens-100k: a random start, 100 trajectories, and 4,000 outer steps
 # of 200 inner ones. This is sized for a GPU.
 teachers:
+  models: [{name: sasrec}]
   count: 100
   recipe: {context: 150}
 distill:
+  inputs: real
   summaries: [{method: farzi, sizes: [10x150, 50x50]}]
   rank: 8
   start: random

@@ -8,6 +8,7 @@ teachers:
   recipe: {steps: 2500, weight_decay: 0.03}
   checks: 4
 distill:
+  inputs: real
   summaries:
     - {method: farzi-labelled, sizes: [400x50]}
     - {method: farzi-labelled, sizes: [400x50], rank: 8}

@@ -2,8 +2,10 @@
 # The teachers are those of the ml-100k preset, whose full-data student scores all items.
 subsample: {baselines: []}
 teachers:
+  models: [{name: sasrec}]
   recipe: {steps: 2500}
 distill:
+  inputs: real
   summaries:
     - {method: soft-label, sizes: [50x50], recipe: {candidates: 256}}
     - {method: soft-label, sizes: [10x150], recipe: {candidates: 256}}

@@ -4,6 +4,7 @@ teachers:
   count: 2
   models: [{name: sasrec}, {name: gru4rec}]
 distill:
+  inputs: real
   summaries:
     - {method: farzi-labelled, sizes: [50x150], teachers: [sasrec]}
     - {method: farzi-labelled, sizes: [50x150], teachers: [gru4rec]}

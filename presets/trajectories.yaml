@@ -1,7 +1,8 @@
 # The paper's figure 6b: the number of teachers.
-teachers: {count: 8}
+teachers: {count: 8, models: [{name: sasrec}]}
 subsample: {baselines: []}
 distill:
+  inputs: real
   summaries:
     - {method: farzi-labelled, sizes: [10x50], teacher_count: 1}
     - {method: farzi-labelled, sizes: [10x50], teacher_count: 2}

@@ -2,13 +2,19 @@
 
 from dataclasses import asdict
 
-from farzi.experiments.distillation import Plan, make_summaries
+from farzi.experiments.distillation import Plan, Students, make_summaries
 from farzi.runtime.files import settings_digest, write_json
 from farzi.summaries.storage import save_summary
 from farzi.summaries.summary import Summary
 from farzi.synthesis.refinement import History
 from farzi.tasks.support.context import Context
-from farzi.tasks.support.models import check_capacity, load_teachers, teacher_models
+from farzi.tasks.support.models import (
+    check_capacity,
+    factory_of,
+    load_teachers,
+    longest_row,
+    teacher_models,
+)
 from farzi.tasks.support.plans import plan_summaries, variant_of
 from farzi.training.teachers import Teacher
 
@@ -21,12 +27,15 @@ def run(context: Context) -> None:
     teachers = load_teachers(context, models)
     names = [teacher.name for teacher in teachers]
     plans, index = plan_summaries(section, names), []
-    made = make_summaries(context.runner, teachers, plans, context.masked)
+    longest, default = longest_row(context), not context.parameters.teachers.models
+    judge = factory_of(context, section.student, longest) if section.student else None
+    students = Students.choose(context.runner, judge, longest, default)
+    made = make_summaries(context.runner, teachers, plans, context.masked, students)
     for plan, (summary, history) in zip(plans, made, strict=True):
         path = folder / f"{plan.name}.safetensors"
         save_summary(summary, path)
         columns = _columns(plan, summary, history, [teachers[number] for number in plan.teachers])
-        columns.update(variant=variant_of(plan, section, names), bytes=path.stat().st_size)
+        columns.update(variant=variant_of(plan, section, names, default), bytes=path.stat().st_size)
         start = plan.start.name if plan.settings.refined else None
         index.append(
             {"name": plan.name, "start": start, "columns": columns, "history": asdict(history)}
@@ -52,7 +61,7 @@ def _columns(
     settings = plan.settings
     return {
         "method": settings.method,
-        "size": settings.size,
+        "size": str(summary.size),
         "teacher": "+".join(dict.fromkeys(teacher.name for teacher in teachers)),
         "teacher_count": len(teachers),
         "form": summary.form,
@@ -62,6 +71,8 @@ def _columns(
         "inner_steps": settings.refinement.window if settings.refined else None,
         "outer_steps": len(history.norms),
         "distill_seed": settings.seed,
+        "inputs": settings.inputs,
+        "copied": summary.provenance["copied"],
         "sequences": summary.size.sequences,
         "events": summary.events,
         "teacher_seconds": sum(teacher.trajectory.seconds for teacher in teachers),

@@ -1,14 +1,19 @@
 """Stage 5: train fresh students on each summary, each baseline and the full data."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import product
 from typing import Any
 
+from farzi.data.samplers import Windows, draw_samples
+from farzi.data.sizes import Size
 from farzi.experiments import baselines, comparison
 from farzi.experiments.baselines import Subject
 from farzi.experiments.records import Records
 from farzi.experiments.students import PARTS, Outcome
+from farzi.models.factory import ModelFactory
 from farzi.runtime.console import say
 from farzi.runtime.files import read_json, settings_digest, write_json
 from farzi.scoring.collapse import Collapse, measure_layers
@@ -35,7 +40,7 @@ def run(context: Context) -> None:
     trials, owners, records = [], [], Records(dataset, context.masked)
     for student in settings.students:
         model = factory_of(context, student, longest)
-        for subject in _subjects_of(student, summaries, full_recipe, context):
+        for subject in _subjects_of(student, model, summaries, full_recipe, context):
             for seed in dict.fromkeys(settings.seeds):
                 name = f"{student.label} on {subject.name}, seed {seed}"
                 trials.append(comparison.Trial(subject, model, seed, name, student.lr_scale))
@@ -70,25 +75,50 @@ def _summaries(context: Context) -> Iterator[Subject]:
 
 
 def _subjects_of(
-    student: Student, summaries: list[Subject], full_recipe: Recipe, context: Context
+    student: Student,
+    model: ModelFactory,
+    summaries: list[Subject],
+    full_recipe: Recipe,
+    context: Context,
 ) -> list[Subject]:
     """Return the full data, and the summaries and baselines that the student's limits allow."""
     settings, dataset = context.parameters.evaluate, context.dataset
+    chosen = {s.columns["size"] for s in summaries if "size=auto" in s.columns["variant"]}
 
     def allowed(subject: Subject) -> bool:
-        return student.trains_on(*map(subject.columns.get, ("method", "size", "rank")))
+        method, size, rank = map(subject.columns.get, ("method", "size", "rank"))
+        sizes = [size, "auto"] if size in chosen else [size]
+        return any(student.trains_on(method, each, rank) for each in sizes)
 
     own = [*filter(allowed, summaries)]
     rivals = [
         baselines.sample_subject(
             dataset, *key, samples, full_recipe, settings.baseline_lr, settings.baseline_passes
         )
-        for key, samples in load_samples(context.data("baselines.parquet")).items()
+        for key, samples in _samples(summaries, context).items()
     ]
     if settings.equal_cost:
         rivals += [baselines.equal_cost_subject(dataset, full_recipe, each) for each in own]
     distinct = {rival.name: rival for rival in rivals if allowed(rival)}
-    return [baselines.full_data_subject(dataset, full_recipe), *own, *distinct.values()]
+    return [baselines.full_data_subject(dataset, full_recipe, model), *own, *distinct.values()]
+
+
+def _samples(summaries: list[Subject], context: Context) -> dict[tuple[str, str], list[Windows]]:
+    """Return the `subsample` stage's samples, and draw those for shapes that it could not know."""
+    settings, samples = (
+        context.parameters.subsample,
+        load_samples(context.data("baselines.parquet")),
+    )
+    known = context.parameters.distill.row_lengths()
+    lengths = defaultdict(set, {size: set(own) for size, own in known.items()})
+    for summary, recipe in (subject.options[0] for subject in summaries):
+        assert summary is not None
+        lengths[str(summary.size)].add(summary.in_rows(recipe.context).size.length)
+    for method, (size, own) in product(settings.baselines, lengths.items()):
+        if sorted(own) != known.get(size):
+            shape, options = Size.parse(size), (settings.window, settings.seed)
+            samples[method, size] = draw_samples(context.dataset, method, shape, own, *options)
+    return samples
 
 
 def _add_student(
@@ -123,6 +153,7 @@ def _add_references(records: Records, teachers: list[Teacher], context: Context)
             records.add_reference({"method": name}, part, scores)
     names = dict.fromkeys(teacher.name for teacher in teachers)
     groups = {name: [each for each in teachers if each.name == name] for name in names}
+    groups = groups if context.parameters.teachers.models else {}  # The default mix acts as one.
     for name, group in {**groups, "+".join(names): teachers}.items():
         ensemble = Ensemble(group, device)
         for part in PARTS:

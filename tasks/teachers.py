@@ -2,24 +2,21 @@
 
 from dataclasses import asdict
 
+from farzi.experiments.default_teachers import train_default_teachers
 from farzi.experiments.teaching import train_teachers
 from farzi.tasks.support.context import Context
-from farzi.tasks.support.models import check_capacity, teacher_models
+from farzi.tasks.support.models import check_capacity, teacher_models, teacher_recipe
 
 
 def run(context: Context) -> None:
     """Write one trajectory file for each teacher."""
     settings, models = context.parameters.teachers, teacher_models(context)
     check_capacity(context, models)
-    teachers = train_teachers(
-        context.runner,
-        models,
-        settings.recipe.for_data(context.dataset),
-        count=settings.count,
-        seed=settings.seed,
-        masked=context.masked,
-        checks=settings.checks,
-    )
+    recipe, options = teacher_recipe(context), settings.model_dump(exclude={"models", "recipe"})
+    if settings.models:
+        teachers = train_teachers(context.runner, models, recipe, masked=context.masked, **options)
+    else:
+        teachers = train_default_teachers(context.runner, recipe, masked=context.masked, **options)
     for number, teacher in enumerate(teachers):
         kept = teacher.trajectory
         kept.save(context.data("teachers") / f"{number:04}.safetensors")

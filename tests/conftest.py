@@ -85,4 +85,5 @@ def teachers(dataset):
 def summary(log_file):
     """An unrefined summary of the log, from which a student learns the ring."""
     options = {"teacher_count": 1, "teacher_steps": 80, "workers": 1}
-    return farzi.distill(log_file, "20x10", method="soft-label", **options)
+    recipe = farzi.StudentRecipe(context=10)
+    return farzi.distill(log_file, "20x10", method="soft-label", recipe=recipe, **options)

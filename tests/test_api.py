@@ -17,12 +17,16 @@ from farzi.experiments import capacity
 from farzi.experiments.verdict import BASELINES, Verdict
 from farzi.runtime import memory
 from farzi.scoring.evaluator import Evaluator
+from farzi.summaries.storage import file_bytes
 
 QUICK = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 10, "workers": 1}
 
 
 def test_an_evaluation_gives_the_share_the_coverage_and_every_baseline(summary, log_file):
+    summary = replace(summary, tokens=summary.tokens.clamp(max=57))
     result = farzi.evaluate(summary, log_file, student="gru", workers=1)
+    assert result["bytes"] == {"summary": file_bytes(summary), "full_data": 2 * 1317 + 4 * 120}
+    assert (result["copied"], result["later_log"]) == (0, None)
     own, full = (result[key]["ndcg_at_100"] for key in ("metrics", "full_data"))
     assert result["share"] == own / full
     assert f"{result['share']:.1%}" in result["verdict"]
@@ -115,7 +119,11 @@ def test_mask_seen_reaches_every_choice(log_file, monkeypatch, empty_cache, mask
     [
         ({"start": "banana"}, "start must be teachers or random, not 'banana'"),
         ({"precision": "int4"}, "precision must be"),
-        ({"rank": 2.5}, "rank must be a whole number or auto"),
+        ({"rank": 2.5}, "rank must be a whole number, auto or None"),
+        ({"inputs": "fake"}, "inputs must be generated or real"),
+        ({"quality": 98}, "quality must be a share"),
+        ({"quality": 0.9, "size": "5x5"}, "quality chooses the size"),
+        ({"student": 7}, "A model must be"),
         ({"rank": True}, "rank must be"),
         ({"size": 50}, "size must be text"),
         ({"seed": "0"}, "seed must be"),
@@ -203,7 +211,7 @@ def test_a_limit_on_any_enclosing_control_group_counts(tmp_path, monkeypatch, gr
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
 def test_ulimit_counts(log_file, tmp_path):
     result = subprocess.run(
-        [sys.executable, "-m", "farzi", "distill", log_file, "--size", "20000x100"],
+        [sys.executable, "-m", "farzi", "distill", log_file, "--size", "90000x100"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (6 * 10**9, 6 * 10**9)),
         cwd=tmp_path,
         capture_output=True,

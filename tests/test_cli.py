@@ -66,8 +66,11 @@ def test_text(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda log: log.replace(",i7,", ",new,"), "vocabularies differ"),
-        (lambda log: log + "u0,i1,1800000000\n", "other events"),
+        (
+            lambda log: log.replace("\nu", "\nv").replace(",i", ",new").replace("newtem", "item"),
+            "vocabularies differ",
+        ),
+        (lambda log: log + "u0,i1,1800000000\n", "may have been trained on"),
     ],
 )
 def test_a_summary_refuses_other_data(summary_file, log_file, tmp_path, change, message):

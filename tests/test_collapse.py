@@ -92,7 +92,9 @@ def test_rank_auto_finds_the_rank_of_the_predictions(rank):
     assert len(factor(hidden, 0.15 * torch.randn(80, 24), "auto")[1]) == rank
 
 
-def test_a_low_rank_start_is_closer_than_its_svd(monkeypatch):
+@pytest.mark.parametrize("at_once", [1 << 26, 0])
+def test_a_low_rank_start_is_closer_than_its_svd(monkeypatch, at_once):
+    monkeypatch.setattr("farzi.synthesis.factors.DENSE_ELEMENTS", at_once)
     torch.manual_seed(0)
     hidden, embedding = torch.randn(200, 12), 0.7 * torch.randn(60, 12)
     truth = (hidden @ embedding.T).softmax(dim=-1)
@@ -101,5 +103,5 @@ def test_a_low_rank_start_is_closer_than_its_svd(monkeypatch):
         return torch.nn.functional.cross_entropy(torch.matmul(*factor(hidden, embedding, 4)), truth)
 
     polished = loss()
-    monkeypatch.setattr("farzi.synthesis.factors._POLISH_ELEMENTS", 0)
-    assert polished < loss() - 0.1
+    monkeypatch.setattr("farzi.synthesis.factors._NEGLIGIBLE_ERROR", torch.inf)
+    assert polished < loss() - (0.1 if at_once else 0.03)

@@ -54,12 +54,22 @@ def test_a_modules_abilities_are_found(make, head, mixes, longest, tokens):
     )
 
 
+def test_a_teacher_with_no_linear_head_labels_a_block_of_rows_at_a_time(log_file, monkeypatch):
+    options = {"teacher": trained(own_models.Capped, log_file), "numbering": NUMBERING, "rank": 60}
+    whole = distill(log_file, "300x6", method="soft-label", **options)
+    monkeypatch.setattr("farzi.synthesis.factors.DENSE_ELEMENTS", 0)
+    in_blocks = distill(log_file, "300x6", method="soft-label", **options)
+    assert not torch.equal(in_blocks.latent, whole.latent)
+    torch.testing.assert_close(in_blocks.distributions(), whole.distributions(), atol=0.01, rtol=0)
+
+
 @pytest.mark.parametrize("make", SOUND)
 def test_a_trained_module_labels_a_summary_and_is_left_as_it_was(log_file, make):
     teacher, messages = trained(make, log_file), []
     before = described(teacher)
     options = {"teacher": teacher, "numbering": NUMBERING, "notify": messages.append}
-    summary = distill(log_file, "12x6", method="soft-label", rank=60, **options)
+    recipe = farzi.StudentRecipe(context=6)
+    summary = distill(log_file, "12x6", method="soft-label", rank=60, recipe=recipe, **options)
     assert described(teacher) == before
     assert not any("Warning" in message for message in messages)
     numbers = torch.tensor([NUMBERING[name] for name in summary.vocabulary])

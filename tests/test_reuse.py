@@ -36,8 +36,8 @@ def test_another_size_or_method_reuses_the_teachers_and_says_so(log_file, traini
     distill("6x5", method="tied-start")
     assert torch.equal(distill("4x8").latent, first.latent)
     assert len(trainings) == 2
-    assert "Reused 2 of 2 teachers" in messages[-1]
-    assert f"delete {empty_cache}" in messages[-1]
+    assert "Reused 2 of 2 teachers" in messages[-2]  # The last is about coverage.
+    assert f"delete {empty_cache}" in messages[-2]
     distill("4x8", teacher_count=3)
     assert len(trainings) == 3
     distill("4x8", cache=False)
@@ -89,7 +89,7 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(log_file, trainings, empt
     empty_cache.rename(empty_cache.with_name("moved"))
     empty_cache.write_text("This is no folder.")
     assert torch.equal(distill().latent, first.latent)
-    assert "will not be reused" in messages[-1]
+    assert any("will not be reused" in message for message in messages)
 
 
 def test_a_full_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):

@@ -139,6 +139,36 @@ def test_a_stored_summary_with_its_vocabulary_in_a_tensor_opens(tmp_path, monkey
     assert (tmp_path / "again").read_bytes() == path.read_bytes()
 
 
+def test_eight_bit_factors_are_small_close_and_stored_exactly(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    latent, decoder, tokens = torch.randn(100, 25, 32), torch.randn(32, 1000) / 4, torch.arange(25)
+    ids = [*map(str, range(1000))]
+    whole = farzi.Summary(latent, decoder, torch.full((100,), 25), tokens.repeat(100, 1), 2.0, ids)
+    farzi.save_summary(small := whole.to("cpu", torch.int8), path := tmp_path / "s")
+    assert path.stat().st_size == storage.file_bytes(small) < storage.file_bytes(whole) / 3
+    loaded = farzi.load_summary(path)
+    assert loaded.digest() == small.digest()
+    assert (loaded.distributions() - whole.distributions()).abs().sum(dim=-1).max() < 0.02
+    farzi.save_summary(loaded, tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == path.read_bytes()
+
+    stored = load_file(path)
+    assert stored["latent"].dtype == stored["decoder"].dtype == torch.int8
+    assert torch.equal(stored["latent"] * stored["latent_scale"], loaded.latent)
+    monkeypatch.setattr(storage, "KNOWN_FEATURES", frozenset())
+    with pytest.raises(farzi.FarziError, match="int8-factors"):
+        farzi.load_summary(path)
+
+
+def test_a_stored_summary_in_eight_bits_opens_and_a_damaged_one_is_named(tmp_path):
+    path = FORMATS / "summary-1-int8-factors.safetensors"
+    wanted = farzi.load_summary(STORED).distributions()
+    torch.testing.assert_close(farzi.load_summary(path).distributions(), wanted, atol=0.01, rtol=0)
+    save_file({**load_file(path), "latent_scale": torch.ones(5)}, tmp_path / "s", metadata_of(path))
+    with pytest.raises(farzi.FarziError, match="do not fit their scales"):
+        farzi.load_summary(tmp_path / "s")
+
+
 def test_a_truncated_summary(tmp_path):
     (tmp_path / "cut").write_bytes(STORED.read_bytes()[:-5])
     with pytest.raises(farzi.FarziError, match="damaged"):

@@ -7,7 +7,7 @@ from farzi.errors import FarziError
 from farzi.version import VERSION
 
 if TYPE_CHECKING:
-    from farzi.api import distill, evaluate
+    from farzi.api import audit, distill, evaluate
     from farzi.data.filters import Filters
     from farzi.data.readers.settings import Reading
     from farzi.data.splits import Split
@@ -44,6 +44,7 @@ __all__ = [
     "StudentRecipe",
     "Summary",
     "SummaryDataset",
+    "audit",
     "distill",
     "evaluate",
     "export",
@@ -72,6 +73,7 @@ _HOMES = {
     "StudentRecipe": "synthesis.settings",
     "Summary": "summaries.summary",
     "SummaryDataset": "summaries.dataset",
+    "audit": "api",
     "distill": "api",
     "evaluate": "api",
     "export": "summaries.export",

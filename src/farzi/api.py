@@ -19,21 +19,34 @@ from farzi.data.splits import Split
 from farzi.errors import require
 from farzi.experiments import baselines, comparison
 from farzi.experiments.capacity import check_memory
-from farzi.experiments.distillation import Plan, make_summaries
-from farzi.experiments.runner import Execute, Runner
-from farzi.experiments.sources import full_data_recipe, source_of, teachers_validation
+from farzi.experiments.default_teachers import (
+    default_models,
+    default_recipe,
+    train_default_teachers,
+)
+from farzi.experiments.distillation import Plan, Students, make_summaries
+from farzi.experiments.membership import audit_twin
+from farzi.experiments.runner import Runner
+from farzi.experiments.sources import (
+    data_to_score,
+    full_data_recipe,
+    source_of,
+    teachers_validation,
+)
 from farzi.experiments.teaching import train_teachers
 from farzi.experiments.verdict import Verdict, cautions
+from farzi.models.architecture import usual_student
 from farzi.models.factory import ModelFactory, ModelSource
 from farzi.runtime.devices import choose_device
 from farzi.runtime.files import cache_folder
 from farzi.runtime.jobs import Job, run_jobs, share_cores
-from farzi.runtime.progress import Notify, Progress, portion, silent
+from farzi.runtime.progress import Notify, Progress, Stages, silent
 from farzi.runtime.settings import checked
 from farzi.runtime.snapshots import Cache, Snapshot
 from farzi.scoring.metrics import headline_metric
+from farzi.summaries.copies import chance_matches, copied_share
 from farzi.summaries.recipe import Recipe
-from farzi.summaries.storage import SummarySource, as_summary
+from farzi.summaries.storage import SummarySource, as_summary, file_bytes
 from farzi.summaries.summary import Summary
 from farzi.synthesis.settings import Distillation, Method, check_context
 from farzi.training.fitting import CHECKS
@@ -45,11 +58,12 @@ _log = logging.getLogger("farzi")
 
 def distill(
     data: Any,
-    size: str = "50x50",
+    size: str = "auto",
     *,
-    method: Method = "farzi-labelled",
+    method: Method | None = None,
     seed: int = 0,
     teacher: ModelSource | Sequence[ModelSource] | None = None,
+    student: ModelSource | None = None,
     numbering: Mapping[Any, int] | None = None,
     teacher_count: int = 4,
     teacher_steps: int | None = None,
@@ -69,15 +83,19 @@ def distill(
 
     Args:
         data: a path, several paths, a named source, or a pandas or Arrow table.
-        size: sequences by length, such as "50x50".
+        size: sequences by length, such as "50x50". "auto" grows the summary while a student gets
+            better on validation data, up to 5% of the events or four positions an item.
         method: "soft-label" stops at the teachers' labels, and "farzi-labelled" refines them.
-            `params.yaml` lists the others.
+            `params.yaml` lists the others. By default, a summary is refined if its size or its
+            `refinement` is given.
         seed: fixes the teachers and the distillation.
         teacher: your trained module, which is copied and used as it is; or a model for Farzi to
             train, by name or as a function or class `make(tokens)`; or a list of these. By default
-            it is SASRec for logs, and a Transformer for text.
+            it is a mix of models whose shapes follow the data.
+        student: the model that judges each size for "auto", as in `evaluate`. By default it is a
+            GRU with an output layer of its own.
         numbering: your model's number for each of your ids, as in `SummaryDataset`.
-        teacher_count: how many to train of each model that needs training.
+        teacher_count: how many to train of each model that needs training, or of the default mix.
         teacher_steps: their steps; by default, a number that suits the amount of data.
         mask_seen: whether validation ranks without the items already seen, as in `evaluate`.
         reading: how to read the data, where detection is not enough.
@@ -89,7 +107,9 @@ def distill(
         notify: called with each guess, count and warning that a user should see.
         snapshots: a folder for work in progress. The same call goes on from what it finds there.
         cache: whether to keep trained models under `~/.cache/farzi/models`, and reuse them.
-        **settings: `rank`, `temperature`, `precision`, `start`, `recipe` and `refinement`.
+        **settings: `quality`, a share of the student's full-data quality, for "auto" to take the
+            smallest size that keeps it; `inputs`, "generated" or "real"; `precision`, "float32",
+            "float16" or "int8"; and `rank`, `temperature`, `start`, `recipe` and `refinement`.
 
     Example:
         >>> summary = farzi.distill("clicks.csv", "20x10", method="soft-label", rank=16)
@@ -98,7 +118,9 @@ def distill(
     """
     unknown = sorted(set(settings) - {field.name for field in fields(Distillation)})
     require(not unknown, f"distill has no setting {', '.join(unknown)}: see help(farzi.distill).")
-    chosen = Distillation(method, size, seed, **settings)
+    chosen = Distillation("farzi-labelled" if method is None else method, size, seed, **settings)
+    if method is None and not chosen.sized and "refinement" not in settings:
+        chosen = chosen.unrefined()  # At such sizes, refinement adds time and no quality.
     count = _at_least(1, "teacher_count", teacher_count)
     steps = teacher_steps and _at_least(1, "teacher_steps", teacher_steps)
     mask_seen, place = checked("mask_seen", mask_seen, Masking), choose_device(device)
@@ -111,27 +133,34 @@ def distill(
         notify=notify,
     )
     vocabulary, masked = dataset.vocabulary_size, dataset.masks_seen(mask_seen)
-    recipe = Recipe.for_data(dataset.train_events)
-    candidates = chosen.student_recipe(vocabulary).candidates
+    recipe = Recipe.for_data(dataset.train_events, vocabulary)
+    recipe = default_recipe(dataset) if teacher is None else recipe
+    candidates = recipe.candidates if chosen.recipe.candidates is None else chosen.recipe.candidates
     recipe = replace(recipe, steps=steps or recipe.steps, candidates=candidates)
     check_context(chosen, recipe.context)
-    sources: list[Any] = list(teacher) if isinstance(teacher, list | tuple) else [teacher]
-    require(sources, "teacher is an empty list: give a model, or leave it out.")
     context = max(recipe.context, chosen.student_recipe().context)
-    models = [_factory(source, dataset, context, numbering, place) for source in sources]
+    make = partial(ModelFactory.of, corpus=dataset.corpus, context=context, device=place)
+    if teacher is None:
+        models = default_models(dataset, recipe, place)[:1]
+    else:
+        models = [make(source, numbering=numbering) for source in _listed(teacher)]
+    judge = None if student is None else make(student, numbering=numbering)
     if place.type == "cpu":
         at_once, _ = share_cores(workers, None, False)
         check_memory(vocabulary, models, count, recipe, CHECKS, [chosen], at_once)
 
-    half = 0.5 if chosen.refined else 0.95
-    execute = partial(_execute, dataset, workers, place)
-    runner = _runner(
-        dataset, place, partial(execute, portion(progress, 0, half)), notify, snapshots, cache
-    )
-    teachers = train_teachers(runner, models, recipe, count=count, seed=chosen.seed, masked=masked)
-    runner = replace(runner, execute=partial(execute, portion(progress, half, 1)))
+    stages = Stages(progress)
+    runner = _runner(dataset, place, workers, stages, notify, snapshots, cache)
+    options: dict[str, Any] = {"count": count, "seed": chosen.seed, "masked": masked}
+    stages.until(0.9 if chosen.sized and not chosen.refined else 0.55, 2 if teacher is None else 1)
+    if teacher is None:
+        teachers = train_default_teachers(runner, recipe, **options)
+    else:
+        teachers = train_teachers(runner, models, recipe, **options)
+    stages.until(1.0, 2 if chosen.sized else 3)
+    students = Students.choose(runner, judge, context, teacher is None)
     plan = Plan(chosen, tuple(range(len(teachers))))
-    ((summary, _),) = make_summaries(runner, teachers, [plan], masked)
+    ((summary, _),) = make_summaries(runner, teachers, [plan], masked, students)
     progress(1.0)
     return summary
 
@@ -156,8 +185,9 @@ def evaluate(
 
     Args:
         summary: a summary, or the path of one.
-        data: what it was distilled from, which is filtered and split again in the same way; or a
-            workspace's `data/ingested`.
+        data: what it was distilled from, which is filtered and split again in the same way; a
+            workspace's `data/ingested`; or a later log, whose own training part is then the full
+            data.
         student: a function or class `make(tokens)` that returns a fresh module, or a model's name.
             A module itself is copied, and each training starts from its weights. By default it is
             SASRec for logs, and a Transformer for text.
@@ -173,7 +203,9 @@ def evaluate(
         `headline` metric as a share of the full data's, where above 1 is better. `metrics`,
         `full_data` and each of `baselines` are stopped where validation was best, and
         `recipe_metrics` are from the end of the summary's recipe. `coverage` is the share of test
-        histories that end in a token which the summary has as an input. `cost` is steps times
+        histories that end in a token which the summary has as an input, and `copied` is the share
+        of its runs of eight inputs that occur in the training data. `later_log` counts what of a
+        later log could not be scored. `cost` is steps times
         positions a step. `validation` has the headline metric of the summary's teachers too.
 
     Example:
@@ -183,20 +215,25 @@ def evaluate(
         >>> result["verdict"]
         'A 20x10 summary trains gru to ...% of its full-data quality (nDCG@100 ...'
     """
+    given = summary
     seed, summary = _at_least(0, "seed", seed), as_summary(summary)
     mask_seen, place = checked("mask_seen", mask_seen, Masking), choose_device(device)
     workers = None if workers is None else _at_least(1, "workers", workers)
-    dataset = source_of(summary, data, checked("reading", reading, Reading | None), notify)
+    reading = checked("reading", reading, Reading | None)
+    dataset, later = data_to_score(summary, data, reading, notify)
     recipe, masked = full_data_recipe(summary, dataset), dataset.masks_seen(mask_seen)
-    model = _factory(
-        student, dataset, max(recipe.context, summary.recipe.context), numbering, place
-    )
+    if later:  # The teachers' steps were for another amount of data.
+        recipe = replace(recipe, steps=default_recipe(dataset).steps)
+    student = usual_student(dataset.corpus.kind) if student is None else student
+    context = max(recipe.context, summary.recipe.context)
+    model = ModelFactory.of(student, dataset.corpus, context, numbering, place)
 
     rows = summary.in_rows(summary.recipe.context).size.length
     samples = draw_samples(dataset, "random", summary.size, [rows])
     own = baselines.summary_subject("the summary", summary)
+    full = baselines.full_data_subject(dataset, recipe, model)
     subjects = {
-        "full_data": baselines.full_data_subject(dataset, recipe)._replace(name="the full data"),
+        "full_data": full._replace(name="the full data"),
         "summary": own,
         "random": baselines.sample_subject(dataset, "random", str(summary.size), samples, recipe),
         "equal-cost": baselines.equal_cost_subject(dataset, recipe, own),
@@ -204,8 +241,7 @@ def evaluate(
     trials = [
         comparison.Trial(s, model, seed, f"{model.name} on {s.name}") for s in subjects.values()
     ]
-    execute = partial(_execute, dataset, workers, place, progress)
-    runner = _runner(dataset, place, execute, notify, snapshots, cache)
+    runner = _runner(dataset, place, workers, Stages(progress), notify, snapshots, cache)
     trained = comparison.train_students(runner, trials, comparison.Protocol(masked))
     outcomes = dict(zip(subjects, trained, strict=True))
     progress(1.0)
@@ -215,6 +251,10 @@ def evaluate(
     if untouched := comparison.score_untouched(runner, model, recipe.context, masked):
         rivals["untouched"] = untouched["test"]
     metric, both = headline_metric(dataset.corpus.kind), ("summary", "full_data")
+    doubts = cautions(summary.provenance, len(outcomes["summary"].test.rank))
+    doubts += later.cautions if later else []
+    for caution in doubts:
+        notify(f"Warning about this summary's scores: {caution}.")
     verdict = Verdict(
         str(summary.size),
         model.name,
@@ -222,14 +262,16 @@ def evaluate(
         outcomes["summary"].test.value(metric),
         outcomes["full_data"].test.value(metric),
         {name: scores.value(metric) for name, scores in rivals.items()},
-        cautions(summary.provenance, len(outcomes["summary"].test.rank)),
+        [later.clause, *doubts] if later else doubts,
     )
-    for caution in verdict.cautions:
-        notify(f"Warning about this summary's scores: {caution}.")
+    stored = None if isinstance(given, Summary) else Path(given).expanduser().stat().st_size
     return {
         "verdict": verdict.sentence,
         "share": verdict.share,
         "coverage": comparison.coverage(dataset, summary),
+        "copied": copied_share(dataset, summary),
+        "chance_matches": chance_matches(dataset, summary),
+        "later_log": later and later.counts,
         "metrics": outcomes["summary"].test.metrics(),
         "recipe_metrics": outcomes["summary"].scores["recipe"]["test"].metrics(),
         "full_data": outcomes["full_data"].test.metrics(),
@@ -242,12 +284,66 @@ def evaluate(
         "repeat_share": dataset.repeat_share,
         "validation": {
             **{name: outcomes[name].validation for name in both},
-            **teachers_validation(summary, metric, masked),
+            **({} if later else teachers_validation(summary, metric, masked)),
         },
         "events": {"summary": summary.events, "full_data": dataset.train_events},
+        "bytes": {"summary": stored or file_bytes(summary), "full_data": full.columns["bytes"]},
         "cost": {name: subjects[name].columns["cost"] for name in both},
         "seconds": {name: outcomes[name].seconds for name in both},
     }
+
+
+def audit(
+    summary: SummarySource,
+    data: Any,
+    *,
+    teacher: ModelSource | Sequence[ModelSource] | None = None,
+    numbering: Mapping[Any, int] | None = None,
+    seed: int = 0,
+    reading: Reading | None = None,
+    device: str = "auto",
+    workers: int | None = None,
+    progress: Progress = silent,
+    notify: Notify = _log.warning,
+    snapshots: str | PathLike[str] | None = None,
+    cache: bool = True,
+) -> dict[str, Any]:
+    """Test whether a summary like this one tells the users it was made from apart from others.
+
+    A twin is distilled, with the same settings, from a third of the users. Another third is held
+    out, and the last is given to the attacker, who also knows each tested user's id and events.
+
+    Args:
+        summary: a summary, or the path of one.
+        data: what it was distilled from.
+        teacher: the models for the twin's teachers, as in `distill`, which must be fresh. By
+            default they are those that the summary names.
+        seed: fixes the three groups, the teachers and the twin.
+
+    The other arguments are as in `distill`.
+
+    Returns:
+        A dict with a `verdict`, the numbers of `members` and of users `held_out`, and `attacks` on
+        the `inputs`, the `labels` and the `sketch`. Each has its `auc`, its `true_positive_rate` at
+        1% false positives, a 95% interval for each, and whether it `leaks`.
+
+    Example:
+        >>> list(farzi.audit(summary, "clicks.csv")["attacks"])
+        ['inputs', 'labels', 'sketch']
+    """
+    seed, summary, place = _at_least(0, "seed", seed), as_summary(summary), choose_device(device)
+    workers = None if workers is None else _at_least(1, "workers", workers)
+    dataset = source_of(summary, data, checked("reading", reading, Reading | None), notify)
+    given = None if teacher is None else _listed(teacher)
+    stages = Stages(progress)
+    stages.until(1.0, 6)
+
+    def runner_for(part: Dataset) -> Runner:
+        return _runner(part, place, workers, stages, notify, snapshots, cache)
+
+    result = audit_twin(summary, dataset, runner_for, given, numbering, seed)
+    progress(1.0)
+    return result
 
 
 def _at_least(least: int, name: str, value: object) -> int:
@@ -256,38 +352,25 @@ def _at_least(least: int, name: str, value: object) -> int:
     return number
 
 
-def _factory(
-    model: ModelSource | None,
-    dataset: Dataset,
-    context: int,
-    numbering: Mapping[Any, int] | None,
-    device: torch.device,
-) -> ModelFactory:
-    if model is None:
-        model = "transformer" if dataset.corpus.kind == "text" else "sasrec"
-    return ModelFactory.of(model, dataset.corpus, context, numbering, device)
+def _listed(teacher: Any) -> list[ModelSource]:
+    sources = list(teacher) if isinstance(teacher, list | tuple) else [teacher]
+    require(sources, "teacher is an empty list: give a model, or leave it out.")
+    return sources
 
 
 def _runner(
     dataset: Dataset,
     device: torch.device,
-    execute: Execute,
+    workers: int | None,
+    stages: Stages,
     notify: Notify,
     snapshots: str | PathLike[str] | None,
     cache: bool,
 ) -> Runner:
+    def execute(label: str, jobs: Sequence[Job[Any]]) -> list[Any]:
+        jobs = [job._replace(run=partial(job.run, dataset)) for job in jobs]
+        return run_jobs(jobs, workers, stages.next(), on_gpu=device.type == "cuda")
+
     saved = Snapshot(Path(snapshots) / "job.safetensors" if snapshots else None)
     models = Cache(cache_folder() / "models") if checked("cache", cache, bool) else None
     return Runner(dataset, device, device, execute, notify, saved, models)
-
-
-def _execute(
-    dataset: Dataset,
-    workers: int | None,
-    device: torch.device,
-    progress: Progress,
-    label: str,
-    jobs: Sequence[Job[Any]],
-) -> list[Any]:
-    jobs = [job._replace(run=partial(job.run, dataset)) for job in jobs]
-    return run_jobs(jobs, workers, progress, on_gpu=device.type == "cuda")

@@ -63,11 +63,14 @@ def fingerprint(workspace: Workspace, parameters: Parameters, stage: str) -> str
         )
     if stage == "subsample":
         parts["rows"] = settings_digest(parameters.distill.row_lengths())
+    if stage == "evaluate":  # It draws the samples whose shapes only the summaries tell.
+        parts["samples"] = settings_digest(parameters.subsample.model_dump())
     if stage in STAGES_WITH_JOBS:
         parts["mask_seen"] = settings_digest(parameters.evaluate.mask_seen)
         students = parameters.evaluate.students if stage == "evaluate" else []
-        for place, model in enumerate([*parameters.teachers.models, *students]):
-            if model.name not in BUILT_IN:
+        judge = parameters.distill.student if stage == "distill" else None
+        for place, model in enumerate([*(parameters.teachers.models or ()), *students, judge]):
+            if model and model.name not in BUILT_IN:
                 parts[f"{model.name} {place}"] = _own_model_digest(workspace, model)
     return "".join(f"{digest[:16]} {name}\n" for name, digest in parts.items())
 

@@ -26,17 +26,24 @@ from ruamel.yaml.error import YAMLError
 from farzi.data.dataset import Dataset
 from farzi.data.filters import Filters
 from farzi.data.readers.settings import Reading
-from farzi.data.sizes import Size
+from farzi.data.sizes import size_text
 from farzi.data.splits import Split
 from farzi.errors import FarziError, require
 from farzi.models.architecture import Architecture
 from farzi.ridge.settings import FeatureSettings, Kip, Mode
 from farzi.summaries.recipe import Recipe
-from farzi.synthesis.settings import Distillation, Method, Refinement, StudentRecipe, check_context
+from farzi.synthesis.settings import (
+    Distillation,
+    Inputs,
+    Method,
+    Precision,
+    Refinement,
+    StudentRecipe,
+    check_context,
+)
 
-SizeText = Annotated[str, AfterValidator(lambda text: str(Size.parse(text)))]
+SizeText = Annotated[str, AfterValidator(size_text)]
 Share = Annotated[float, Field(gt=0, le=1)]
-Precision = Literal["float32", "float16"]
 
 _UNLABELLED = {"name", "numbering", "sizes", "methods", "ranks"}
 _DISTILLATION = TypeAdapter(Distillation)
@@ -101,9 +108,9 @@ class DataRecipe(Section):
     candidates: int | None = None
     dropout_scale: float = Recipe.dropout_scale
 
-    def for_data(self, dataset: Dataset) -> Recipe:
-        """Fill in what is not set."""
-        usual = Recipe.for_data(dataset.train_events, dataset.vocabulary_size)
+    def for_data(self, dataset: Dataset, usual: Recipe | None = None) -> Recipe:
+        """Fill in what is not set, from `usual` or else from the usual recipe for such data."""
+        usual = usual or Recipe.for_data(dataset.train_events, dataset.vocabulary_size)
         return replace(usual, **self.model_dump(exclude_none=True))
 
     @model_validator(mode="after")
@@ -116,7 +123,7 @@ class Teachers(Section):
     """The settings of the `teachers` stage."""
 
     count: PositiveInt = 4
-    models: list[ModelEntry] = Field(default=[ModelEntry()], min_length=1)
+    models: Annotated[list[ModelEntry], Field(min_length=1)] | None = None
     recipe: DataRecipe = DataRecipe()
     checks: PositiveInt = 8
     seed: NonNegativeInt = 0
@@ -140,18 +147,20 @@ class Distill(Section):
 
     summaries: list[SummaryEntry] = Field(min_length=1)
     seed: NonNegativeInt = 0
-    rank: PositiveInt | Literal["auto"] = Distillation.rank
+    inputs: Inputs = Distillation.inputs
+    rank: PositiveInt | Literal["auto"] | None = Distillation.rank
     temperature: PositiveFloat = 1.0
     precision: Precision = "float32"
     start: Literal["teachers", "random"] = "teachers"
     recipe: StudentRecipe = StudentRecipe()
     refinement: Refinement = Refinement()
+    student: ModelEntry | None = None
 
     def settings_of(self, entry: SummaryEntry, size: str) -> Distillation:
         """Return the section's settings, with an entry's laid over them."""
         overrides = {**(entry.model_extra or {}), "method": entry.method, "size": size}
         return _DISTILLATION.validate_python(
-            merged(self.model_dump(exclude={"summaries"}), overrides)
+            merged(self.model_dump(exclude={"summaries", "student"}), overrides)
         )
 
     def all_settings(self) -> list[Distillation]:
@@ -159,10 +168,11 @@ class Distill(Section):
         return [self.settings_of(entry, size) for entry in self.summaries for size in entry.sizes]
 
     def row_lengths(self) -> dict[str, list[int]]:
-        """Return each size, from the smallest, with the lengths of its summaries' rows."""
+        """Return each given size, from the smallest, with the known lengths of its rows."""
         lengths: dict[str, set[int]] = {}
         for each in sorted(self.all_settings(), key=lambda settings: settings.shape):
-            lengths.setdefault(each.size, set()).add(each.recipe.row_length(each.shape))
+            if each.sized and not each.follows_history:
+                lengths.setdefault(each.size, set()).add(each.recipe.row_length(each.shape))
         return {size: sorted(own) for size, own in lengths.items()}
 
 
@@ -264,14 +274,13 @@ class Parameters(Section):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        names = [model.name for model in self.teachers.models]
+        names = [model.name for model in self.teachers.models or ()]
         for place, entry in enumerate(self.distill.summaries):
             where = f"distill.summaries.{place}"
             chosen = entry.teachers or names
-            require(
-                set(chosen) <= set(names), f"{where}.teachers: teachers.models has only {names}."
-            )
-            available = self.teachers.count * sum(name in chosen for name in names)
+            listed = f"has only {names}" if names else "is null, so list the models there"
+            require(set(chosen) <= set(names), f"{where}.teachers: teachers.models {listed}.")
+            available = self.teachers.count * (sum(name in chosen for name in names) or 1)
             require(
                 (entry.teacher_count or 0) <= available,
                 f"{where}.teacher_count: there are only {available}. Raise teachers.count.",
@@ -282,7 +291,7 @@ class Parameters(Section):
                 except ValidationError as error:
                     raise FarziError(_explain(error, f"{where}.")) from None
                 check_context(settings, self.teachers.recipe.context)
-        sizes = list(self.distill.row_lengths())
+        sizes = list(dict.fromkeys(each.size for each in self.distill.all_settings()))
         first = self.evaluate.students[0]
         require(
             any(

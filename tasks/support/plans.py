@@ -23,8 +23,11 @@ def plan_summaries(section: Distill, teacher_names: list[str]) -> list[Plan]:
     return list(dict.fromkeys(plans))
 
 
-def variant_of(plan: Plan, section: Distill, teacher_names: list[str]) -> str:
-    """Say how a plan departs from the section's own settings, as `rank=8 window=20`."""
+def variant_of(plan: Plan, section: Distill, teacher_names: list[str], mixed: bool) -> str:
+    """Say how a plan departs from the section's own settings, as `rank=8 window=20`.
+
+    `mixed` says that the teachers are the default mix, whose names no entry can choose among.
+    """
     settings = plan.settings
     usual = section.settings_of(
         SummaryEntry(method=settings.method, sizes=[settings.size]), settings.size
@@ -34,7 +37,8 @@ def variant_of(plan: Plan, section: Distill, teacher_names: list[str]) -> str:
     changes = {
         key: value for key, value in flattened(asdict(settings)).items() if value != before[key]
     }
+    changes = changes if settings.sized else {"size": "auto", **changes}
     used = {teacher_names[number] for number in plan.teachers}
-    if len(plan.teachers) < sum(name in used for name in teacher_names):
+    if len(plan.teachers) < sum(name in used or mixed for name in teacher_names):
         changes["teachers"] = len(plan.teachers)
     return " ".join(f"{re.sub('^refinement.', '', key)}={value}" for key, value in changes.items())

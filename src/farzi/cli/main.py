@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from farzi.cli import standalone, vectors, workspaces
+from farzi.cli import standalone, summaries, vectors, workspaces
 from farzi.cli.options import register
 from farzi.version import VERSION
 
@@ -28,9 +28,10 @@ def farzi(
 
 for command in (
     standalone.inspect,
-    standalone.distill,
-    standalone.evaluate,
-    standalone.export,
+    summaries.distill,
+    summaries.evaluate,
+    summaries.audit,
+    summaries.export,
     standalone.scaling,
     vectors.ridge,
 ):

@@ -69,6 +69,7 @@ def ingest(
         f"{name}: {len(corpus.ids):,} sequences, {len(corpus.tokens):,} events, "
         f"{len(corpus.vocabulary):,} tokens; {dataset.split['method']} split."
     )
+    origin["last_time"] = None if corpus.times is None else int(corpus.times.max())
     return replace(dataset, origin={**origin, **asdict(findings), "dropped": dropped})
 
 

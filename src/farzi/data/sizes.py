@@ -19,7 +19,9 @@ class Size(NamedTuple):
         """Read a size such as `50x50`, and refuse one that is too small or too large."""
         match = re.fullmatch(r"\s*(\d+)\s*[xX\u00d7]\s*(\d+)\s*", text)
         if match is None:
-            raise FarziError(f"Size {text!r} is not SEQUENCESxLENGTH: write it like 50x50.")
+            raise FarziError(
+                f"Size {text!r} is not SEQUENCESxLENGTH: write it like 50x50, or auto."
+            )
         size = cls(int(match[1]), int(match[2]))
         require(
             size.sequences >= 1 and size.length >= 2,
@@ -38,3 +40,8 @@ class Size(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.sequences}x{self.length}"
+
+
+def size_text(text: str) -> str:
+    """Check a setting that is a size or `auto`, and return its usual spelling."""
+    return "auto" if text.strip().lower() == "auto" else str(Size.parse(text))

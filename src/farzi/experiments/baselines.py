@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from farzi.data.dataset import Dataset
+from farzi.data.overview import size_of, training_size
 from farzi.data.samplers import Windows
 from farzi.experiments.students import Option
+from farzi.models.factory import ModelFactory
 from farzi.summaries.recipe import Recipe
 from farzi.summaries.summary import Summary
 from farzi.summaries.targets import HardTargets
@@ -39,11 +40,17 @@ def summary_subject(name: str, summary: Summary, **columns: Any) -> Subject:
     return Subject(name, [Option(summary, recipe)], {**described, **columns})
 
 
-def full_data_subject(dataset: Dataset, recipe: Recipe) -> Subject:
-    """Return all the training events under their own recipe."""
+def full_data_subject(dataset: Dataset, recipe: Recipe, student: ModelFactory) -> Subject:
+    """Return all the training events under their own recipe.
+
+    That recipe was not made for a user's model, which therefore also tries twice the steps, with
+    half the batch and half the context: much as it trains on a summary.
+    """
     cost = round(recipe.steps * RealBatches(dataset, recipe, torch.device("cpu")).positions)
-    columns = {"method": "full", "size": "full", **_size_of_data(dataset), "cost": cost}
-    return Subject("full", [Option(None, recipe)], columns)
+    columns = {"method": "full", "size": "full", **training_size(dataset), "cost": cost}
+    halves = {name: -(-getattr(recipe, name) // 2) for name in ("batch_events", "context")}
+    others = [replace(recipe, steps=2 * recipe.steps, **halves)] if student.ordinary else []
+    return Subject("full", [Option(None, each) for each in (recipe, *others)], columns)
 
 
 def equal_cost_subject(dataset: Dataset, full_recipe: Recipe, rival: Subject) -> Subject:
@@ -62,7 +69,7 @@ def equal_cost_subject(dataset: Dataset, full_recipe: Recipe, rival: Subject) ->
     size = rival.columns["size"]
     columns = {"method": "equal-cost", "size": size, "variant": f"cost={cost}", "cost": cost}
     name = f"equal-cost-{size}-{cost}"
-    return Subject(name, [Option(None, recipe)], columns | _size_of_data(dataset), baseline=True)
+    return Subject(name, [Option(None, recipe)], columns | training_size(dataset), baseline=True)
 
 
 def sample_subject(
@@ -81,7 +88,11 @@ def sample_subject(
     # A small sample needs its dropout, even where the full data does not.
     recipe = replace(full_recipe, steps=steps, lr=lr, batch_events=batch, dropout_scale=1.0)
     options = [Option(_as_summary(dataset, windows), recipe) for windows in samples]
-    columns = {"method": method, "size": size, **_size_of(sequences, events, dataset)}
+    columns = {
+        "method": method,
+        "size": size,
+        **size_of(sequences, events, dataset.vocabulary_size),
+    }
     columns["cost"] = steps * min(batch, events)
     return Subject(f"{method}-{size}", options, columns, baseline=True)
 
@@ -93,13 +104,3 @@ def _as_summary(dataset: Dataset, windows: Windows) -> Summary:
         tokens=tokens[:, :-1],
         lengths=torch.from_numpy(windows.counts - 1),
     )
-
-
-def _size_of_data(dataset: Dataset) -> dict[str, Any]:
-    return _size_of(int(np.count_nonzero(dataset.train_end)), dataset.train_events, dataset)
-
-
-def _size_of(sequences: int, events: int, dataset: Dataset) -> dict[str, Any]:
-    """Real events are counted in bytes as packed token numbers, the smallest fair form."""
-    token_bytes = 2 if dataset.vocabulary_size <= 2**16 else 4
-    return {"sequences": sequences, "events": events, "bytes": token_bytes * events + 4 * sequences}

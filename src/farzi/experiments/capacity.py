@@ -8,10 +8,12 @@ would fit is not refused.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from farzi.data.sizes import Size
 from farzi.errors import require
 from farzi.models.factory import ModelFactory
 from farzi.runtime.memory import allowances
 from farzi.summaries.recipe import Recipe
+from farzi.synthesis.factors import DENSE_ELEMENTS, DENSE_WIDTH
 from farzi.synthesis.settings import Distillation
 
 _WORKER_BYTES = 300 * 10**6  # This is for PyTorch itself.
@@ -74,9 +76,13 @@ def _needs(
         yield Need(job, len(trained), held, advice or ["use a smaller teacher (--teacher)"])
     width = sum(teacher.abilities.width for teacher in teachers)
     for settings in summaries:
+        if not settings.sized:  # A search goes further only while that pays.
+            settings = settings.at_size(Size(vocabulary // 4 + 1, 4))  # noqa: PLW2901
         size, own = settings.shape, settings.student_recipe(vocabulary)
-        labels = 4 * _FLOAT * size.events * vocabulary if whole_logits else 0
-        factoring = 0 if whole_logits else 9 * _FLOAT * width * (size.events + vocabulary)
+        labels = 4 * _FLOAT * min(size.events * vocabulary, DENSE_ELEMENTS) if whole_logits else 0
+        factoring = (
+            _FLOAT * (DENSE_WIDTH if whole_logits else width) * (4 * size.events + 9 * vocabulary)
+        )
         advice = [f"lower the size, {size} (--size)"]
         yield Need(sum(weights) + labels + factoring, len(summaries), held, advice)
         if settings.refined:

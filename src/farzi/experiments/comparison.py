@@ -59,6 +59,11 @@ def train_students(runner: Runner, trials: Sequence[Trial], protocol: Protocol) 
     return [Outcome.from_tree(tree) for tree in runner.train("students", work)]
 
 
+def lr_scales_of(student: ModelFactory) -> Sequence[float]:
+    """Return the multiples of a recipe's rate that a student tries by default."""
+    return _OWN_MODEL_SCALES if student.ordinary else (1.0,)
+
+
 def score_rules(dataset: Dataset, masked: bool) -> dict[Part, dict[str, Scores]]:
     """Score the rules that need no training, on both parts."""
     rules = Rules(dataset, masked)
@@ -96,7 +101,7 @@ def _check_student(student: ModelFactory, summary: Summary) -> None:
 
 def _work(runner: Runner, trial: Trial, protocol: Protocol) -> Work:
     subject, student, seed, name, own_scale = trial
-    scales = [*(protocol.lr_scales or (_OWN_MODEL_SCALES if student.ordinary else [1.0]))]
+    scales = [*(protocol.lr_scales or lr_scales_of(student))]
     if subject.baseline and len(scales) == 1:
         scales.append(_BASELINE_SCALE * scales[0])
     options = [option.scaled(own_scale) for option in subject.options]

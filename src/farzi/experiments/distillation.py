@@ -1,21 +1,32 @@
 """From teachers to summaries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from farzi.data.dataset import Dataset
+from farzi.data.overview import overview
 from farzi.experiments.runner import Runner, Work
+from farzi.experiments.sizing import Attempt, SizeSearch, coverage_warning
+from farzi.models.architecture import Architecture, usual_student
+from farzi.models.factory import ModelFactory
 from farzi.runtime.files import settings_digest
 from farzi.runtime.jobs import Job
 from farzi.runtime.tensorfiles import tensors_digest
+from farzi.scoring.evaluator import Evaluator
+from farzi.summaries.copies import chance_matches, copied_share
 from farzi.summaries.summary import Summary
 from farzi.synthesis.distiller import check_teachers, distill_summary
+from farzi.synthesis.history import history_used
 from farzi.synthesis.refinement import History
 from farzi.synthesis.settings import Distillation
-from farzi.training.teachers import Teacher
+from farzi.training.teachers import Ensemble, Teacher
+
+_JUDGE = Architecture("gru", width=64)
+_LEAST_TOP_RANK, _MOST_TOP_RANK = 64, 128
 
 
 @dataclass(frozen=True)
@@ -36,35 +47,141 @@ class Plan:
         return f"{self.settings.method}-{self.settings.size}-{settings_digest(asdict(self))[:6]}"
 
 
+class Students(NamedTuple):
+    """The models that are trained in order to make a summary, and not to evaluate it."""
+
+    judge: ModelFactory
+    """Its validation scores choose a size that is `auto`."""
+    inner: Sequence[ModelFactory] = ()
+    """Refinement trains these, or the teachers' own models if there are none."""
+
+    @classmethod
+    def choose(
+        cls, runner: Runner, judge: ModelFactory | None, context: int, default_teachers: bool
+    ) -> "Students":
+        """Take the user's judge or an untied GRU. The default teachers are too large to unroll."""
+        corpus, device = runner.dataset.corpus, runner.own_device
+
+        def built_in(architecture: Architecture) -> ModelFactory:
+            return ModelFactory.of(architecture, corpus, context, None, device)
+
+        inner = [built_in(usual_student(corpus.kind))] if default_teachers else []
+        return cls(judge or built_in(_JUDGE), inner)
+
+
 def make_summaries(
-    runner: Runner, teachers: Sequence[Teacher], plans: Sequence[Plan], masked: bool
+    runner: Runner,
+    teachers: Sequence[Teacher],
+    plans: Sequence[Plan],
+    masked: bool,
+    students: Students,
 ) -> list[tuple[Summary, History]]:
-    """Distil each plan. One in half precision is a rounded copy of the same in full precision."""
-    digests = [
-        [each.factory.digest, tensors_digest(each.trajectory.checkpoints[-1].values())]
-        for each in teachers
-    ]
-    work = []
+    """Distil each plan. One in a lower precision is a rounded copy of the same in float32."""
     for plan in plans:
-        settings = replace(plan.settings, precision="float32")
-        chosen = [teachers[number] for number in plan.teachers]
-        check_teachers(chosen, settings)
+        check_teachers([teachers[number] for number in plan.teachers], plan.settings)
+    maker = _Maker(runner, teachers, masked, students)
+    plain = [replace(plan, settings=replace(plan.settings, precision="float32")) for plan in plans]
+    lengths = maker.histories({plan.teachers for plan in plain if plan.settings.follows_history})
+    plain = [_with_rows(plan, lengths) for plan in plain]
+    starts = dict.fromkeys(plan.start for plan in plain if not plan.settings.sized)
+    searches = {start: maker.search(start) for start in starts}
+
+    made, work = {}, {}
+    for plan in plain:
+        attempt, _ = searches.get(plan.start, (None, None))
+        if attempt is None:
+            work[plan] = maker.work(plan, plan.settings)
+        elif plan.settings.refined:
+            work[plan] = maker.work(plan, plan.settings.at_size(attempt.settings.shape))
+        else:
+            made[plan] = attempt.summary, attempt.history
+    if work:
+        results = runner.run(f"Distilling {len(work)} summaries", [*work.values()])
+        made.update(zip(work, results, strict=True))
+
+    source, finished = overview(runner.dataset), []
+    for plan, own in zip(plans, plain, strict=True):
+        summary, history = made[own]
+        sparse = coverage_warning(runner.dataset, summary) if plan.settings.sized else None
+        for warning in filter(None, [history.warning, sparse]):
+            runner.notify(f"Warning: {plan.name}: {warning}")
+        rounded = summary.to("cpu", getattr(torch, plan.settings.precision))
+        provenance = {
+            **summary.provenance,
+            "settings": asdict(plan.settings),
+            "source": source,
+            "copied": copied_share(runner.dataset, rounded),
+            "chance_matches": chance_matches(runner.dataset, rounded),
+        }
+        if own.start in searches:
+            provenance["search"] = searches[own.start][1]
+        finished.append((replace(rounded, provenance=provenance), history))
+    return finished
+
+
+def _with_rows(plan: Plan, lengths: Mapping[tuple[int, ...], int]) -> Plan:
+    if not plan.settings.follows_history:
+        return plan
+    recipe = replace(plan.settings.recipe, context=max(3, lengths[plan.teachers]))
+    return replace(plan, settings=replace(plan.settings, recipe=recipe))
+
+
+class _Maker:
+    """Describes the jobs that make summaries from one set of teachers."""
+
+    def __init__(
+        self, runner: Runner, teachers: Sequence[Teacher], masked: bool, students: Students
+    ) -> None:
+        self._runner, self._teachers, self._students = runner, teachers, students
+        self._options: dict[str, Any] = {"masked": masked, "device": runner.device}
+        self._code = "".join(teacher.factory.user_code for teacher in teachers)
+        self._digests = [
+            [
+                each.factory.digest,
+                tensors_digest(each.trajectory.checkpoints[-1].values()),
+                each.weight,
+                masked,
+            ]
+            for each in teachers
+        ]
+
+    def histories(self, groups: set[tuple[int, ...]]) -> dict[tuple[int, ...], int]:
+        """Return the history that each group of teachers uses."""
+        work = []
+        for group in sorted(groups):
+            own = [self._teachers[number].at_its_best() for number in group]
+            job = Job(partial(_history, teachers=own, **self._options), 1.0, "history", self._code)
+            work.append(Work(job, ["history", [self._digests[number] for number in group]]))
+        found = self._runner.run("Measuring the history in use", work) if work else []
+        return dict(zip(sorted(groups), found, strict=True))
+
+    def search(self, plan: Plan) -> tuple[Attempt, dict[str, Any]]:
+        """Choose the size of an unrefined summary. Its time is that of the whole search."""
+        recipe, judge = self._teachers[plan.teachers[0]].trajectory.recipe, self._students.judge
+        start = partial(self.work, plan)
+        search = SizeSearch(self._runner, judge, self._options["masked"], start, recipe)
+        return search.run(plan.settings, plan.settings.shape.length)
+
+    def work(self, plan: Plan, settings: Distillation) -> Work:
+        """Return the work that makes a plan's summary, with these settings in place of its own."""
+        chosen = [self._teachers[number] for number in plan.teachers]
         if not settings.uses_checkpoints:
             chosen = [teacher.at_its_best() for teacher in chosen]
-        options: dict[str, Any] = {"masked": masked, "device": runner.device}
+        # A student can follow no more of the labels than its own width holds.
+        width = min(max(self._students.judge.abilities.width, _LEAST_TOP_RANK), _MOST_TOP_RANK)
+        rank = None if plan.settings.sized else width
+        inner = self._students.inner if settings.refined else ()
+        options = {"most_rank": rank, "students": inner, **self._options}
         distil = partial(distill_summary, teachers=chosen, settings=settings, **options)
-        code = "".join(teacher.factory.user_code for teacher in teachers)
-        described = [asdict(settings), masked, [digests[number] for number in plan.teachers]]
-        work.append(Work(Job(distil, _cost(settings), plan.name, code), described))
-    made = []
-    results = runner.run(f"Distilling {len(plans)} summaries", work)
-    for plan, (summary, history) in zip(plans, results, strict=True):
-        if history.warning:
-            runner.notify(f"Warning: {plan.name}: {history.warning}")
-        rounded = summary.to("cpu", getattr(torch, plan.settings.precision))
-        provenance = {**summary.provenance, "settings": asdict(plan.settings)}
-        made.append((replace(rounded, provenance=provenance), history))
-    return made
+        digests = [self._digests[number] for number in plan.teachers]
+        described = [asdict(settings), rank, [each.digest for each in inner], digests]
+        return Work(Job(distil, _cost(settings), plan.name, self._code), described)
+
+
+def _history(
+    dataset: Dataset, teachers: Sequence[Teacher], masked: bool, device: torch.device, **_: Any
+) -> int:
+    return history_used(Ensemble(teachers, device), Evaluator.for_checks(dataset, masked, device))
 
 
 def _cost(settings: Distillation) -> float:

@@ -32,6 +32,8 @@ COLUMNS = {
     **dict.fromkeys(["name", "settings_hash"], "string"),
     "cost": "Int64",
     **dict.fromkeys(["coverage", "share"], "float64"),
+    "inputs": "string",
+    "copied": "float64",
 }
 """These are the columns of `results.csv`, in order, with their types."""
 
@@ -40,6 +42,7 @@ _MEANS = [
     "bytes",
     "cost",
     "coverage",
+    "copied",
     "student_seconds",
     "teacher_seconds",
     "distill_seconds",

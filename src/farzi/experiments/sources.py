@@ -1,16 +1,19 @@
-"""Preparing data again as a summary's source was prepared, and checking that it is that source."""
+"""Preparing data as a summary's source was prepared, and telling whether it is that source."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 from farzi.data.dataset import Dataset
 from farzi.data.filters import Filters
 from farzi.data.ingestion import ingest
+from farzi.data.overview import counts_hash
 from farzi.data.readers.reader import as_paths
 from farzi.data.readers.settings import Reading
 from farzi.data.samplers import cut_training_data
 from farzi.data.splits import Split
 from farzi.data.store import load_dataset
 from farzi.errors import FarziError, require
+from farzi.experiments.later_logs import LaterLog, later_log
 from farzi.runtime.progress import Notify
 from farzi.summaries.recipe import Recipe
 from farzi.summaries.storage import stored_recipe
@@ -19,39 +22,74 @@ from farzi.summaries.summary import Summary
 
 def source_of(summary: Summary, data: Any, reading: Reading | None, notify: Notify) -> Dataset:
     """Read, filter and split `data` by the summary's provenance, and refuse any other data."""
-    known = summary.provenance
-    try:
-        stored = dict(known.get("split") or {})
-        share, seed = stored.pop("cut", (1, 0))
-        split = Split() if stored.get("method") == "given" else Split(**stored)
-        reading = reading or Reading(**known.get("reading") or {})
-        filters = Filters(**known.get("filters") or {})
-        share, seed = float(share), abs(int(seed))
-    except (TypeError, ValueError) as error:
-        reason = str(error).rstrip(".")
-        raise FarziError(f"The summary's provenance cannot be read: {reason}.") from error
-    paths = as_paths(data)
-    if paths and len(paths) == 1 and (paths[0] / "dataset.json").is_file():
-        dataset = load_dataset(paths[0])
-    else:
-        dataset = ingest(data, reading, filters, split, notify=notify)
-    dataset = cut_training_data(dataset, share, seed)
-    ours, theirs = summary.vocabulary, dataset.corpus.vocabulary
-    differing = sorted(map(str, set(ours) ^ set(theirs)))
+    dataset = _Preparation.of(summary, reading).prepared(data, notify)
     require(
-        not differing,
-        f"The vocabularies differ: the summary has {len(ours):,} tokens and {dataset.name} has "
-        f"{len(theirs):,}; {len(differing):,} are in only one, such as {differing[:3]}. "
-        "Give the data that the summary was distilled from.",
+        _is_source(summary, dataset),
+        f"{dataset.name} is not the summary's source: its ids, its events or its split differ. "
+        f"Give the data that the summary was distilled from ({summary.provenance.get('dataset')}).",
     )
-    require(
-        (known.get("data_hash") or dataset.digest) == dataset.digest,
-        f"{dataset.name} has the summary's vocabulary, but other events, another order or another "
-        "split, so its test events may have been trained on. Give the data that the summary was "
-        f"distilled from ({known.get('dataset')}).",
-    )
-    require(ours == theirs, f"The summary has the tokens of {dataset.name}, but in another order.")
     return dataset
+
+
+def data_to_score(
+    summary: Summary, data: Any, reading: Reading | None, notify: Notify
+) -> tuple[Dataset, LaterLog | None]:
+    """Return the summary's source; or, for other data, what of it can be scored and how much."""
+    preparation, messages = _Preparation.of(summary, reading), list[str]()
+    dataset = preparation.prepared(data, messages.append)
+    later = None
+    if not _is_source(summary, dataset):
+        same_counts = summary.source.get("counts_hash") == counts_hash(dataset)
+        # The summary's own vocabulary now decides which tokens are kept, and the rest are counted.
+        plain = replace(preparation, filters=Filters(min_length=preparation.filters.min_length))
+        if (plain := replace(plain, share=1.0)) != preparation:
+            messages.clear()
+            dataset = plain.prepared(data, messages.append)
+        later = later_log(summary, dataset, same_counts)
+    for message in messages:
+        notify(message)
+    return later.dataset if later else dataset, later
+
+
+@dataclass(frozen=True)
+class _Preparation:
+    """How a summary's source was read, filtered, split and cut."""
+
+    reading: Reading
+    filters: Filters
+    split: Split
+    share: float
+    seed: int
+
+    @classmethod
+    def of(cls, summary: Summary, reading: Reading | None) -> "_Preparation":
+        known = summary.provenance
+        try:
+            stored = dict(known.get("split") or {})
+            share, seed = stored.pop("cut", (1, 0))
+            return cls(
+                reading or Reading(**known.get("reading") or {}),
+                Filters(**known.get("filters") or {}),
+                Split() if stored.get("method") == "given" else Split(**stored),
+                float(share),
+                abs(int(seed)),
+            )
+        except (TypeError, ValueError) as error:
+            reason = str(error).rstrip(".")
+            raise FarziError(f"The summary's provenance cannot be read: {reason}.") from error
+
+    def prepared(self, data: Any, notify: Notify) -> Dataset:
+        paths = as_paths(data)
+        if paths and len(paths) == 1 and (paths[0] / "dataset.json").is_file():
+            dataset = load_dataset(paths[0])
+        else:
+            dataset = ingest(data, self.reading, self.filters, self.split, notify=notify)
+        return cut_training_data(dataset, self.share, self.seed)
+
+
+def _is_source(summary: Summary, dataset: Dataset) -> bool:
+    same_hash = (summary.provenance.get("data_hash") or dataset.digest) == dataset.digest
+    return same_hash and summary.vocabulary == dataset.corpus.vocabulary
 
 
 def full_data_recipe(summary: Summary, dataset: Dataset) -> Recipe:

@@ -116,7 +116,7 @@ def evaluate_student(
         runs.append(run)
 
     def best_place() -> int:
-        values = [signed(run.metric, run.curve[run.best - 1]) for run in runs]
+        values = [signed(run.metric, run.value) for run in runs]
         return values.index(max(values))
 
     for option in options:

@@ -32,8 +32,12 @@ def train_teachers(
     seed: int,
     masked: bool,
     checks: int = CHECKS,
+    first: int = 0,
 ) -> list[Teacher]:
-    """Return `count` teachers of each model, in turn. A trained one is taken once, as it is."""
+    """Return `count` teachers of each model, in turn. A trained one is taken once, as it is.
+
+    They are numbered from `first`, and each one's number fixes its seed.
+    """
     validation = Evaluator.for_checks(runner.dataset, masked, runner.own_device)
     brought = [_if_trained(runner, factory, recipe, validation) for factory in models]
     places = [
@@ -43,7 +47,7 @@ def train_teachers(
         if turn == 0 or brought[place] is None
     ]
     work = []
-    for number, place in enumerate(places):
+    for number, place in enumerate(places, first):
         if brought[place] is None:
             factory = models[place]
             options: dict[str, Any] = {
@@ -90,7 +94,7 @@ def _train(
     validation = Evaluator.for_checks(dataset, masked, device)
     run = fit(factory, None, recipe, validation, keep_all=True, **options)
     require(
-        math.isfinite(run.curve[run.best - 1])
+        math.isfinite(run.value)
         and all(weight.isfinite().all() for weight in run.checkpoints[run.best].values()),
         f"The teacher {factory.name} diverged at a learning rate of {recipe.lr:g}. Lower "
         "teachers.recipe.lr, or train it yourself and give it as the teacher.",

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, pad
+from torch.nn.functional import embedding, normalize, pad
 
 from farzi.losses import head
 from farzi.losses.sampled import Candidates
@@ -107,6 +107,8 @@ class LinearLogits(Logits):
     bias: Tensor | None = None
     sparse: bool = False
     """If it is true, the rows that are picked from a parameter give it a sparse gradient."""
+    unit_rows: bool = False
+    """If it is true, each row of `weight` that is used is first scaled to a length of one."""
 
     def cross_entropy(self, targets: Tensor, weight: Tensor) -> Tensor:
         """Use the blocked head, with zero targets for the spare columns."""
@@ -140,7 +142,7 @@ class LinearLogits(Logits):
                 bias = bias.gather(0, columns.outputs, sparse_grad=self.sparse and bias.is_leaf)
             if columns.offset is not None:
                 bias = columns.offset if bias is None else bias + columns.offset
-        table = table.to(self.states.dtype)
+        table = (normalize(table, dim=1) if self.unit_rows else table).to(self.states.dtype)
         if bias is None:
             return self.states, table
         table = torch.cat([table, bias.to(table.dtype)[:, None]], dim=1)
@@ -173,16 +175,17 @@ class DenseLogits(Logits):
         return logits if self.columns.offset is None else logits + self.columns.offset
 
 
-def mean_logits(members: Sequence[Logits]) -> Logits:
-    """Average several models' log-probabilities, up to a constant for each position.
+def mean_logits(members: Sequence[Logits], weights: Sequence[float]) -> Logits:
+    """Take a weighted mean of models' log-probabilities, up to a constant for each position.
 
     If every model has a linear head then so has their mean, with the states and the weights side
     by side.
     """
-    plain = [member.plain() for member in members]
+    plain, shares = [member.plain() for member in members], [w / sum(weights) for w in weights]
     linear = [member for member in plain if isinstance(member, LinearLogits)]
     if len(linear) < len(plain):
-        return DenseLogits(torch.stack([each.dense().float() for each in plain]).mean(dim=0), None)
+        parts = [share * each.dense().float() for each, share in zip(plain, shares, strict=True)]
+        return DenseLogits(torch.stack(parts).sum(dim=0), None)
     states = torch.cat([member.states.float() for member in linear], dim=1)
-    weight = torch.cat([member.weight.float() for member in linear], dim=1)
-    return LinearLogits(states, None, weight / len(linear))
+    tables = [share * each.weight.float() for each, share in zip(linear, shares, strict=True)]
+    return LinearLogits(states, None, torch.cat(tables, dim=1))

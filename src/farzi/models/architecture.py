@@ -11,7 +11,9 @@ BUILT_IN = {
     "fmlp": "farzi.models.builtin:FMLP",
     "transformer": "farzi.models.builtin:Transformer",
     "rnn": "farzi.models.builtin:RNN",
+    "cosine": "farzi.models.builtin:Cosine",
     "gru": "farzi.models.builtin:GRU",
+    "untied-transformer": "farzi.models.builtin:UntiedTransformer",
 }
 
 
@@ -20,8 +22,9 @@ class Architecture:
     """The name of a model, and the shape to build it in.
 
     Args:
-        name: a built-in model, or `module:name` for your own. `gru` has an output layer of its own,
-            and `sasrec`, `gru4rec`, `fmlp`, `transformer` and `rnn` tie their embeddings.
+        name: a built-in model, or `module:name` for your own. `gru` and `untied-transformer` have
+            an output layer of their own, and `sasrec`, `gru4rec`, `fmlp`, `cosine`, `transformer`
+            and `rnn` tie their embeddings.
         width: the size of the embeddings and of the hidden states.
         layers: the number of blocks.
         heads: the number of attention heads.
@@ -52,3 +55,8 @@ class Architecture:
     def import_path(self) -> str:
         """Return where the model is defined, as `module:name`."""
         return BUILT_IN.get(self.name, self.name)
+
+
+def usual_student(kind: str) -> Architecture:
+    """Return the student for data of this kind where none is named, which ties its embeddings."""
+    return Architecture("transformer" if kind == "text" else "sasrec")

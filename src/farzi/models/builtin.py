@@ -186,6 +186,34 @@ class FMLP(SequenceModel):
         return hidden
 
 
+class Cosine(FMLP):
+    """FMLP over a fading mean of its inputs, which scores tokens by the angle to their embeddings.
+
+    With embeddings of one length (Gupta et al.'s NISER), a rare token cannot be scored far too
+    high, and the mean favours the tokens just seen. It suits short visits with many repeats.
+    """
+
+    sharpness = 10.0
+    """This is the logit of a token whose embedding points just as the hidden state does."""
+
+    def __init__(self, architecture: Architecture, vocabulary: int, context: int) -> None:
+        super().__init__(architecture, vocabulary, context)
+        self.embedding = nn.Parameter(0.05 * torch.randn(vocabulary, architecture.width))
+        self.bias = nn.Parameter(torch.zeros(vocabulary))
+        ages = torch.arange(context)
+        self.fading = nn.Parameter(-0.3 * ages - 0.5 * (ages > 0))
+        self.norm = nn.Identity()  # type: ignore[assignment]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Map embedded inputs to hidden states."""
+        _, length, width = inputs.shape
+        places = torch.arange(length, device=inputs.device)
+        ages = places[:, None] - places
+        shares = self.fading[ages.clamp_min(0)].masked_fill(ages < 0, -torch.inf).softmax(dim=-1)
+        x = shares @ self.dropout(nn.functional.normalize(inputs, dim=-1) * width**0.5)
+        return self.sharpness * nn.functional.normalize(self.blocks(x), dim=-1)
+
+
 class GRU(nn.Module):
     """An ordinary GRU, with an output layer of its own.
 
@@ -210,3 +238,23 @@ class GRU(nn.Module):
         states, _ = self.recurrence(self.dropout(inputs))
         logits: Tensor = self.output(self.norm(self.dropout(states)))
         return logits
+
+
+class UntiedTransformer(nn.Module):
+    """The layers of `Transformer`, with an output layer of its own. It is run as `GRU` is."""
+
+    def __init__(self, architecture: Architecture, vocabulary: int, context: int) -> None:
+        super().__init__()
+        self.body = Transformer(architecture, vocabulary, context)
+        self.output = nn.Linear(architecture.width, vocabulary, bias=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Map tokens (batch, length) to logits (batch, length, vocabulary)."""
+        logits: Tensor = self.output(
+            self.body(nn.functional.embedding(tokens, self.body.embedding))
+        )
+        return logits
+
+
+SHAPED = (SequenceModel, GRU, UntiedTransformer)
+"""These classes are built from an `Architecture`, a number of tokens and a context."""

@@ -207,7 +207,7 @@ def make_module(source: Any, name: str, tokens: int) -> nn.Module:
 
 
 def _takes_architecture(source: Any) -> bool:
-    return isinstance(source, type) and issubclass(source, builtin.SequenceModel | builtin.GRU)
+    return isinstance(source, type) and issubclass(source, builtin.SHAPED)
 
 
 def _takes_tokens(make: Any) -> bool:

@@ -14,7 +14,7 @@ from farzi.engine.layout import Weights
 from farzi.errors import require
 from farzi.losses.logits import Columns, DenseLogits, LinearLogits, Logits
 from farzi.losses.mixture import mix
-from farzi.models.builtin import Dropout, SequenceModel
+from farzi.models.builtin import Cosine, Dropout, SequenceModel
 from farzi.models.interception import Head, HeadReached, Interception
 from farzi.models.numbering import Numbering
 from farzi.runtime.devices import to_device
@@ -164,6 +164,10 @@ class Model:
         if isinstance(self.module, SequenceModel):
             table = (weights or {}).get("embedding", self.module.embedding)
             inputs = read(table) if read else nn.functional.embedding(tokens, table, sparse=sparse)
+            if isinstance(self.module, Cosine):
+                bias = (weights or {}).get("bias", self.module.bias)
+                states = _flat(self._call(inputs, weights))
+                return LinearLogits(states, self._columns, table, bias, sparse, unit_rows=True)
             found = Head(self._call(inputs, weights), table, None)
         else:
             try:

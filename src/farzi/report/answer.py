@@ -11,6 +11,7 @@ from farzi.experiments.results import Results
 from farzi.experiments.statistics import ranking_agreement
 from farzi.experiments.verdict import NAMES, Verdict, cautions
 from farzi.scoring.metrics import signed
+from farzi.summaries.copies import originality
 from farzi.summaries.storage import load_summary
 
 _FEWEST_SETTINGS = 5  # of students, for a rank correlation
@@ -26,6 +27,8 @@ class Answer:
     verdicts: list[Verdict]
     wanted_share: float
     reached: bool
+    originality: str
+    """This says whether the summary holds real sequences."""
 
     @property
     def name(self) -> str:
@@ -52,6 +55,7 @@ class Answer:
             "percent_of_full_data": 100 * verdict.share,
             "share": verdict.share,
             "coverage": self.summary.coverage,
+            "copied": self.summary.copied,
             "events": self.summary.events,
             "bytes": self.summary.bytes,
             "seconds_to_make": self.seconds,
@@ -70,7 +74,8 @@ def find_answer(results: Results, share: float, summaries: Path) -> Answer:
     doubts = cautions(provenance, results.about["test_targets"])
     rows = [row for _, row in test[test["name"].isin([chosen["name"]])].iterrows()]
     verdicts = [_verdict(test, row, results.metric, doubts) for row in rows]
-    return Answer(chosen, rivals_of(test, chosen)["full"], verdicts, share, bool(len(good)))
+    full = rivals_of(test, chosen)["full"]
+    return Answer(chosen, full, verdicts, share, bool(len(good)), originality(provenance))
 
 
 def rivals_of(table: pd.DataFrame, summary: Any) -> dict[str, Any]:

@@ -16,3 +16,21 @@ def silent(share: float) -> None:
 def portion(progress: Progress, start: float, end: float) -> Progress:
     """Return the callback for a part of the work that runs from `start` to `end` of the whole."""
     return lambda share: progress(start + share * (end - start))
+
+
+class Stages:
+    """Shares one report of progress among batches of jobs, whose number is known only roughly."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._done, self._end, self._left = progress, 0.0, 1.0, 1
+
+    def until(self, end: float, batches: int) -> None:
+        """Expect this many batches before the share `end` is done."""
+        self._end, self._left = end, batches
+
+    def next(self) -> Progress:
+        """Return the report of the next batch. One that was not expected reports no advance."""
+        start = self._done
+        self._done = min(self._end, start + (self._end - start) / max(self._left, 1))
+        self._left -= 1
+        return portion(self._progress, start, self._done)

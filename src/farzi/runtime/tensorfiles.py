@@ -18,9 +18,16 @@ TREE_VERSION = 1
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
-    """Write a safetensors file whose bytes depend on its content alone.
+    """Write a safetensors file whose bytes depend on its content alone."""
+    pieces = encoded(tensors, metadata)
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        file.writelines(pieces)
 
-    The library orders metadata at random, so the header is written here, with sorted keys.
+
+def encoded(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> list[bytes | memoryview]:
+    """Return a safetensors file's bytes, in pieces.
+
+    The library orders metadata at random, so the header is made here, with sorted keys.
     """
     own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     content = memoryview(save(own))
@@ -28,8 +35,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
     entries = {**json.loads(bytes(content[8:end])), "__metadata__": metadata}
     header = json.dumps(entries, sort_keys=True, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
-    with atomic(path) as temporary, temporary.open("wb") as file:
-        file.writelines([len(header).to_bytes(8, "little"), header, content[end:]])
+    return [len(header).to_bytes(8, "little"), header, content[end:]]
 
 
 def read_tensors(path: Path, what: str, version: int) -> tuple[dict[str, Tensor], dict[str, str]]:

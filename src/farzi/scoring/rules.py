@@ -39,7 +39,7 @@ class Rules:
     def __init__(self, dataset: Dataset, masked: bool) -> None:
         self._size = size = dataset.vocabulary_size
         self._popularity = ((dataset.train_counts + 1) / (dataset.train_events + size)).astype("f4")
-        self._pairs, self._counts = _transitions(dataset)
+        self._pairs, self._counts = transitions(dataset)
         self._edges = np.searchsorted(self._pairs, np.arange(size + 1) * size)
         validation = Evaluator.for_checks(dataset, masked, CPU)
 
@@ -76,7 +76,7 @@ class Rules:
         return torch.from_numpy(weights).log_()
 
 
-def _transitions(dataset: Dataset) -> tuple[Integers, Integers]:
+def transitions(dataset: Dataset) -> tuple[Integers, Integers]:
     """Return each pair of neighbours `a · vocabulary + b` in the training data, and its count."""
     corpus, found = dataset.corpus, []
     for first in range(0, len(dataset.train_end), _SEQUENCES):

@@ -11,14 +11,16 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from farzi.errors import FarziError, require
-from farzi.runtime.tensorfiles import read_tensors, write_tensors
+from farzi.runtime.tensorfiles import encoded, read_tensors, write_tensors
+from farzi.summaries.quantized import INT8_FACTORS, Int8Targets
 from farzi.summaries.recipe import Recipe
 from farzi.summaries.summary import Summary
+from farzi.summaries.targets import FactoredTargets
 
 FORMAT_VERSION = 1
 VOCABULARY_TENSOR = "vocabulary-tensor"
 """This feature moves the vocabulary's JSON into a tensor of bytes, where it is too long."""
-KNOWN_FEATURES = frozenset({VOCABULARY_TENSOR})
+KNOWN_FEATURES = frozenset({VOCABULARY_TENSOR, INT8_FACTORS})
 
 SummarySource = Summary | str | PathLike[str]
 
@@ -36,14 +38,26 @@ def save_summary(summary: Summary, path: str | PathLike[str]) -> None:
         >>> farzi.load_summary("copy.safetensors").size == summary.size
         True
     """
-    tensors = {**summary.factors.tensors(), "lengths": summary.lengths}
+    write_tensors(Path(path).expanduser(), *_contents(summary))
+
+
+def file_bytes(summary: Summary) -> int:
+    """Return the size of the file that `save_summary` writes."""
+    return sum(map(len, encoded(*_contents(summary))))
+
+
+def _contents(summary: Summary) -> tuple[dict[str, Tensor], dict[str, str]]:
+    indices, features = {"lengths": summary.lengths}, []
     if summary.tokens is not None:
-        tensors["tokens"] = summary.tokens
+        indices["tokens"] = summary.tokens
+    if isinstance(summary.targets, Int8Targets):
+        features.append(INT8_FACTORS)
+        indices = {name: _narrowed(tensor) for name, tensor in indices.items()}
+    tensors = {**summary.factors.stored(), **indices}
     structured = {
         "vocabulary": summary.vocabulary,
         "special_tokens": summary.special_tokens,
         "recipe": asdict(summary.recipe),
-        "requires": [],
         "provenance": summary.provenance,
     }
     metadata = {
@@ -55,8 +69,12 @@ def save_summary(summary: Summary, path: str | PathLike[str]) -> None:
     if len(json.dumps(metadata)) > _HEADER_BYTES:
         text = bytearray(metadata.pop("vocabulary"), "ascii")
         tensors["vocabulary"] = torch.from_numpy(np.frombuffer(text, np.uint8))
-        metadata["requires"] = json.dumps([VOCABULARY_TENSOR])
-    write_tensors(Path(path).expanduser(), tensors, metadata)
+        features.append(VOCABULARY_TENSOR)
+    return tensors, {**metadata, "requires": json.dumps(features)}
+
+
+def _narrowed(indices: Tensor) -> Tensor:
+    return indices.short() if indices.max() < 2**15 else indices.int()
 
 
 def load_summary(path: str | PathLike[str]) -> Summary:
@@ -115,9 +133,11 @@ def _assemble(tensors: dict[str, Tensor], metadata: dict[str, str], features: se
             raise FarziError(f"its {key} cannot be read.") from error
     parsed["recipe"] = stored_recipe(parsed["recipe"], "recipe")
     tokens = tensors["tokens"] if metadata["form"] == "labelled" else None
-    return _checked(
-        Summary(tensors["latent"], tensors["decoder"], tensors["lengths"], tokens, **parsed)
-    )
+    temperature = parsed.pop("temperature")
+    targets = FactoredTargets(tensors["latent"], tensors["decoder"], temperature)
+    if INT8_FACTORS in features:
+        targets = Int8Targets.from_stored(tensors, temperature)
+    return _checked(Summary(lengths=tensors["lengths"], tokens=tokens, targets=targets, **parsed))
 
 
 def stored_recipe(stored: object, name: str) -> Recipe:

@@ -10,8 +10,11 @@ from farzi.data.sizes import Size
 from farzi.errors import FarziError, require
 from farzi.models.numbering import token_names
 from farzi.runtime.tensorfiles import tensors_digest
+from farzi.summaries.quantized import Int8Targets
 from farzi.summaries.recipe import Recipe
 from farzi.summaries.targets import FactoredTargets, Targets
+
+_BLOCK_POSITIONS = 256
 
 
 def fold(tensor: Tensor, length: int) -> Tensor:
@@ -126,6 +129,12 @@ class Summary:
         """Return the number of inputs in a whole sequence."""
         return self.size.length - (self.tokens is None)
 
+    @property
+    def source(self) -> dict[str, Any]:
+        """Return what it records of its training data, if anything, such as its `events`."""
+        stored = self.provenance.get("source")
+        return stored if isinstance(stored, dict) else {}
+
     def digest(self) -> str:
         """Return a hash of what a student sees."""
         tensors = [*self.targets.tensors().values(), self.lengths]
@@ -158,6 +167,14 @@ class Summary:
         """Return one sequence's distributions, as (length, vocabulary)."""
         return self.targets.rearranged(lambda tensor: tensor[sequence, None]).distributions()[0]
 
+    def inputs(self) -> Tensor:
+        """Return the input at each position: in the tied form, its likeliest token."""
+        if self.tokens is not None:
+            return self.tokens
+        rows = self.latent.float().flatten(0, 1).split(_BLOCK_POSITIONS)
+        tokens = [(block @ self.decoder.float()).argmax(dim=1) for block in rows]
+        return torch.cat(tokens).view(*self.size)
+
     def input_tokens(self) -> Tensor:
         """Return the distinct tokens that a student reads.
 
@@ -174,10 +191,15 @@ class Summary:
         return torch.nonzero(total >= 0.5)[:, 0]
 
     def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "Summary":
-        """Return a detached copy on `device`, with its factors in `dtype`."""
+        """Return a detached copy on `device`, with its factors in `dtype`.
+
+        With `torch.int8` they are rounded to what a file of eight-bit factors holds.
+        """
+        rounded = dtype == torch.int8
+        targets = Int8Targets.rounded(self.factors) if rounded else self.targets
         return replace(
             self,
-            targets=self.targets.to(device, dtype),
+            targets=targets.to(device, None if rounded else dtype),
             lengths=self.lengths.to(device),
             tokens=None if self.tokens is None else self.tokens.to(device),
         )

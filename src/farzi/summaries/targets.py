@@ -100,6 +100,10 @@ class FactoredTargets(Targets):
         """Return the two factors."""
         return {"latent": self.latent, "decoder": self.decoder}
 
+    def stored(self) -> dict[str, Tensor]:
+        """Return the tensors that a file holds."""
+        return self.tensors()
+
     def check(self) -> None:
         """Refuse factors that give no distributions."""
         latent, decoder = self.latent.detach(), self.decoder.detach()

@@ -11,7 +11,7 @@ from farzi.data.dataset import Dataset
 from farzi.errors import require
 from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import memory_advice
-from farzi.runtime.progress import Progress, silent
+from farzi.runtime.progress import Progress, portion, silent
 from farzi.runtime.snapshots import Snapshot
 from farzi.scoring.evaluator import Evaluator
 from farzi.summaries.summary import Summary
@@ -25,6 +25,7 @@ from farzi.version import VERSION
 
 _CHECK_SEED = 10_007  # No evaluated student has this seed.
 _STAND_IN = "gru"
+_START_SHARE = 0.05  # of the work of a refined summary
 
 
 def distill_summary(
@@ -34,10 +35,15 @@ def distill_summary(
     *,
     masked: bool,
     device: torch.device,
+    most_rank: int | None = None,
+    students: Sequence[ModelFactory] = (),
     progress: Progress = silent,
     snapshot: Snapshot | None = None,
 ) -> tuple[Summary, History]:
-    """Distil the training events. `masked` is how validation ranks, as in the evaluation."""
+    """Distil the training events. `masked` is how validation ranks, as in the evaluation.
+
+    `most_rank` is as in `start_summary`. Refinement trains `students`, or the teachers' models.
+    """
     started = perf_counter()
     check_teachers(teachers, settings)
     ensemble, history = Ensemble(teachers, device), History()
@@ -46,14 +52,15 @@ def distill_summary(
         "the size, recipe.batch_events, refinement.real_events or refinement.checkpoints, or set "
         "recipe.candidates"
     ):
-        summary = start_summary(dataset, ensemble, settings)
+        part = _START_SHARE if settings.refined else 1.0
+        summary = start_summary(dataset, ensemble, settings, most_rank, portion(progress, 0, part))
         require(
             summary.latent.isfinite().all() and summary.decoder.isfinite().all(),
             "The teachers' predictions give no summary: they are not finite, or all the same.",
         )
         starting = perf_counter() - started
         if settings.refined:
-            students = _inner_students(dataset, teachers, summary, device)
+            students = students or _inner_students(dataset, teachers, summary, device)
 
             def validate(candidate: Summary) -> float:
                 seed = _CHECK_SEED + settings.seed
@@ -61,9 +68,8 @@ def distill_summary(
                 return run.curve[-1]
 
             objective = choose_objective(settings)(dataset, ensemble, students, settings)
-            summary, history = refine(
-                summary, objective, validation.metric, validate, progress, snapshot or Snapshot()
-            )
+            own = portion(progress, part, 1), snapshot or Snapshot()
+            summary, history = refine(summary, objective, validation.metric, validate, *own)
     history.seconds += starting
     provenance = _provenance(dataset, teachers, settings, history)
     score = validation.score(ensemble).value(validation.metric)
@@ -105,6 +111,7 @@ def _provenance(
         **{key: dataset.origin.get(key) for key in ("reading", "filters")},
         "settings": asdict(settings),
         "teachers": [asdict(teacher.factory.architecture) for teacher in teachers],
+        "teacher_weights": [teacher.weight for teacher in teachers],
         "brought_teachers": [each.factory.weights_digest for each in teachers if each.brought],
         "teacher_recipe": asdict(teachers[0].trajectory.recipe),
         "best_outer_step": history.best_step,

@@ -140,7 +140,7 @@ class Objective(ABC):
         count = max(1, round(self.settings.real_events / self._windows.mean_length))
         windows = self._windows.draw(count, np.random.default_rng([self._seed, step]))
         tokens = to_device(windows.tokens(self._dataset, int(windows.counts.max())), self.device)
-        hidden, embedding = as_product(self._ensemble.predict(tokens), "auto")
+        hidden, embedding = as_product(self._ensemble, tokens, "auto")
         lengths = torch.from_numpy(windows.counts)
         labelled = Summary(hidden.view(*tokens.shape, -1), embedding.T, lengths, tokens)
         whole = replace(self.recipe, batch_events=tokens.numel() + tokens.shape[1])

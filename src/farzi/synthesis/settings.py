@@ -4,13 +4,17 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from farzi.data.sizes import Size
+from farzi.data.sizes import Size, size_text
 from farzi.errors import require
 from farzi.runtime.settings import check_fields
 from farzi.summaries.recipe import Recipe, default_candidates
 
 Form = Literal["tied", "labelled"]
 Method = Literal["soft-label", "tied-start", "farzi", "farzi-labelled", "dc", "mm", "mtt"]
+Inputs = Literal["generated", "real"]
+Precision = Literal["float32", "float16", "int8"]
+
+USUAL_RANK, USUAL_ROW = 32, 25
 
 FORMS: dict[Method, Form] = {
     "soft-label": "labelled",
@@ -69,84 +73,114 @@ class StudentRecipe:
     """The settings from which a summary's stored `Recipe` is made.
 
     Args:
-        steps: the student's steps; by default, more for a larger summary.
-        lr: its learning rate at the start.
-        weight_decay: AdamW's.
+        steps: the student's steps; by default, more for a larger summary and for longer rows.
+        lr: its learning rate at the start; by default 0.03, or less for many steps on generated
+            inputs.
+        weight_decay: AdamW's; by default 0.05 for generated inputs, and else 0.1.
         batch_events: the positions in a batch.
-        context: a longer sequence is cut into equal rows of at most this length.
+        context: a longer sequence is cut into equal rows of at most this length. By default that
+            is the history that the teachers use, or else 25.
         candidates: the tokens scored at each step, or 0 for all. By default a catalogue of 20,000
             tokens or more is sampled.
-        dropout_scale: the share of the student's own dropout to use. Soft targets need less
-            regularising than real events do.
+        dropout_scale: the share of the student's own dropout to use, as soft targets need less
+            regularising than real events do. By default none for generated inputs, and else half.
+
+    The tied form has the defaults of real inputs, wherever its start came from.
     """
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 
     steps: int | None = None
-    lr: float = 0.03
-    weight_decay: float = 0.1
+    lr: float | None = None
+    weight_decay: float | None = None
     batch_events: int = 800
-    context: int = 25
+    context: int | None = None
     candidates: int | None = None
-    dropout_scale: float = 0.5
+    dropout_scale: float | None = None
 
     def __post_init__(self) -> None:
         check_fields(self)
-        require(self.context >= 3, "context must be 3 or more.")
+        require(self.context is None or self.context >= 3, "context must be 3 or more.")
         self.for_summary(Size(1, 2), "labelled")
 
     def row_length(self, size: Size) -> int:
         """Return the length of the rows into which each sequence of `size` is cut."""
-        return math.ceil(size.length / math.ceil(size.length / self.context))
+        return math.ceil(size.length / math.ceil(size.length / (self.context or USUAL_ROW)))
 
-    def for_summary(self, size: Size, form: Form, vocabulary: int = 0) -> Recipe:
+    def for_summary(
+        self, size: Size, form: Form, vocabulary: int = 0, inputs: Inputs = "real"
+    ) -> Recipe:
         """Return the recipe for a summary of this size and form, over so many tokens."""
         # Trained for longer, a student of blurred inputs gets worse at reading real ones.
-        pace = 0.45 if form == "tied" else 1.5
+        pace, length = 0.45 if form == "tied" else 1.5, self.row_length(size)
         steps = 10 * round(pace * math.sqrt(max(size.events, 100)))
-        return Recipe(
-            steps=steps if self.steps is None else self.steps,
-            lr=self.lr,
-            weight_decay=self.weight_decay,
-            batch_events=self.batch_events,
-            context=self.row_length(size) - (form == "tied"),
-            candidates=default_candidates(vocabulary)
-            if self.candidates is None
-            else self.candidates,
-            dropout_scale=self.dropout_scale,
-        )
+        usual = Recipe(steps, 0.03, candidates=default_candidates(vocabulary), dropout_scale=0.5)
+        if (inputs, form) == ("generated", "labelled"):
+            # Short rows hold simple patterns, which are soon learnt however many items there are.
+            steps = min(steps, max(400, 10 * round(length * math.sqrt(size.events) / 10)))
+            lr = min(usual.lr, round(0.55 / math.sqrt(max(self.steps or steps, 1)), 3))
+            usual = replace(
+                usual, steps=steps, lr=max(lr, 0.003), weight_decay=0.05, dropout_scale=0.0
+            )
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return replace(usual, **{**given, "context": length - (form == "tied")})
 
 
 @dataclass(frozen=True)
 class Distillation:
-    """What to distil, and how."""
+    """What to distil, and how. `params.yaml` explains each setting."""
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 
     method: Method = "farzi-labelled"
-    size: str = "50x50"
+    size: str = "auto"
     seed: int = 0
-    rank: int | Literal["auto"] = 32
+    rank: int | Literal["auto"] | None = None
     temperature: float = 1.0
-    precision: Literal["float32", "float16"] = "float32"
+    precision: Precision = "float32"
     start: Literal["teachers", "random"] = "teachers"
     recipe: StudentRecipe = field(default_factory=StudentRecipe)
     refinement: Refinement = field(default_factory=Refinement)
+    inputs: Inputs = "generated"
+    quality: float | None = None
 
     def __post_init__(self) -> None:
         require(self.method in FORMS, f"Unknown method {self.method!r}: use {', '.join(FORMS)}.")
         check_fields(self)
-        object.__setattr__(self, "size", str(Size.parse(self.size)))
+        object.__setattr__(self, "size", size_text(self.size))
         require(self.seed >= 0, "seed must not be negative.")
         require(
-            self.rank == "auto" or self.rank > 0, "rank must be a whole number above 0, or auto."
+            self.rank in ("auto", None) or int(self.rank) > 0,
+            "rank must be a whole number above 0, or auto.",
         )
         require(0 < self.temperature < math.inf, "temperature must be above 0.")
+        require(
+            self.quality is None or 0 < self.quality <= 2,
+            "quality must be a share of the full data's, above 0 and at most 2, such as 0.98.",
+        )
+        require(
+            self.quality is None or not self.sized,
+            f"quality chooses the size, so it cannot go with size {self.size}. Leave one out.",
+        )
+
+    @property
+    def sized(self) -> bool:
+        """Tell whether the size is given, and not left to a search."""
+        return self.size != "auto"
+
+    @property
+    def follows_history(self) -> bool:
+        """Tell whether the rows' length is still to be taken from the teachers."""
+        return self.recipe.context is None and (self.inputs, self.form) == ("generated", "labelled")
 
     @property
     def shape(self) -> Size:
-        """Return the size as numbers."""
-        return Size.parse(self.size)
+        """Return the size as numbers. Until a search has chosen it, that is one row."""
+        return Size.parse(self.size) if self.sized else Size(1, self.recipe.context or USUAL_ROW)
+
+    def at_size(self, size: Size) -> "Distillation":
+        """Return the settings of one of the summaries that a search tries."""
+        return replace(self, size=str(size), quality=None)
 
     @property
     def form(self) -> Form:
@@ -166,7 +200,7 @@ class Distillation:
 
     def student_recipe(self, vocabulary: int = 0) -> Recipe:
         """Return the recipe that the summary will store."""
-        return self.recipe.for_summary(self.shape, self.form, vocabulary)
+        return self.recipe.for_summary(self.shape, self.form, vocabulary, self.inputs)
 
     def unrefined(self) -> "Distillation":
         """Return the settings that give this summary's start."""
@@ -177,7 +211,7 @@ def check_context(settings: Distillation, teacher_context: int) -> None:
     """Refuse rows longer than the teachers can read, if their weights are to train on them."""
     needed = settings.student_recipe().context
     require(
-        not settings.uses_checkpoints or needed <= teacher_context,
+        not settings.uses_checkpoints or settings.follows_history or needed <= teacher_context,
         f"{settings.method} at {settings.size} trains from the teachers' checkpoints, which read "
         f"{teacher_context} events. Raise their context to {needed}, or lower recipe.context.",
     )

@@ -1,4 +1,4 @@
-"""A summary's first values: the teachers' predictions along real windows, factored; or noise."""
+"""A summary's first values: the teachers' predictions along its inputs, factored; or noise."""
 
 import math
 
@@ -9,9 +9,11 @@ from torch import Tensor
 from farzi.data.dataset import Dataset
 from farzi.data.samplers import WindowSampler, sample_windows, training_events
 from farzi.data.sizes import Size
+from farzi.runtime.progress import Progress, silent
 from farzi.summaries.summary import Summary, fold
 from farzi.synthesis.factors import as_product, factor
-from farzi.synthesis.settings import Distillation
+from farzi.synthesis.generation import generate_inputs
+from farzi.synthesis.settings import USUAL_RANK, Distillation
 from farzi.training.teachers import Ensemble
 
 _OWN_TOKEN_LOGIT = 1.5  # Added for the real token at each position of a tied start.
@@ -39,21 +41,37 @@ def choose_events(dataset: Dataset, settings: Distillation) -> Tensor:
     return torch.from_numpy(tokens.copy())
 
 
-def start_summary(dataset: Dataset, ensemble: Ensemble, settings: Distillation) -> Summary:
-    """Return the summary that refinement starts from, on the teachers' device."""
+def start_summary(
+    dataset: Dataset,
+    ensemble: Ensemble,
+    settings: Distillation,
+    most_rank: int | None = None,
+    progress: Progress = silent,
+) -> Summary:
+    """Return the summary that refinement starts from, on the teachers' device.
+
+    With `most_rank`, a rank that is not set is as with `auto`, but no higher than that.
+    """
     size, device = settings.shape, ensemble.device
-    tokens = choose_events(dataset, settings).to(device)
+    length = settings.recipe.row_length(size)
+    rank = settings.rank or ("auto" if most_rank else USUAL_RANK)
+    if settings.inputs == "real":
+        tokens = choose_events(dataset, settings).to(device)
+    else:
+        drawn = generate_inputs(dataset, ensemble, size, length, settings.seed, device, progress)
+        tokens = torch.from_numpy(drawn).to(device)
     # The teachers see no more of a sequence than its students will.
-    inputs = fold(tokens, settings.recipe.row_length(size))
-    hidden, embedding = as_product(ensemble.predict(inputs), settings.rank)
+    inputs = fold(tokens, length)
+    hidden, embedding = as_product(ensemble, inputs, rank)
     hidden = hidden.view(*inputs.shape, -1)
     if settings.form == "tied":
         hidden = _tied_states(hidden, embedding[inputs])
     hidden = hidden.view(size.sequences, -1, hidden.shape[-1])[:, : size.length]
-    rows, decoder = factor(hidden.flatten(0, 1), embedding, settings.rank)
+    most = None if settings.rank else most_rank
+    rows, decoder = factor(hidden.flatten(0, 1), embedding, rank, most)
     latent = rows.reshape(*size, -1) * settings.temperature
     if settings.start == "random":
-        rank = len(decoder) if settings.rank == "auto" else settings.rank
+        rank = len(decoder) if rank == "auto" else rank
         generator = torch.Generator().manual_seed(settings.seed)
         latent = torch.randn(*size, rank, generator=generator).to(device)
         decoder = torch.randn(rank, dataset.vocabulary_size, generator=generator).to(device)

@@ -19,6 +19,8 @@ from farzi.summaries.summary import Summary
 from farzi.summaries.targets import Batch, HardTargets
 from farzi.training.packing import pack, run_packed
 
+_OWN_DRAWS = 8  # Each position adds this many draws from its own target to a step's candidates.
+
 
 class Batches(ABC):
     """The batches of one training, and their loss. The plain loop and `unroll` both use these.
@@ -137,13 +139,13 @@ class SummaryBatches(Batches):
         candidates = self._candidates(seed, step)
         if candidates is not None:
             assert self.draws is not None
-            # A position's likely tokens are rare among all, so each brings one draw of its own.
+            # A position's likely tokens are rare among all, so each brings draws of its own.
             _, positions = spans(rows * self._summary.size.length, self._lengths[rows])
             turns = np.random.default_rng([seed, step, 2]).integers(
-                self.draws.shape[1], size=len(positions)
+                self.draws.shape[1], size=(_OWN_DRAWS, len(positions))
             )
             cells = to_device(positions * self.draws.shape[1] + turns, self._device)
-            candidates = candidates.including(self.draws.ravel()[cells])
+            candidates = candidates.including(self.draws.ravel()[cells.ravel()])
         return self._gather(data, rows, candidates)
 
     def _frequency(self) -> Tensor:

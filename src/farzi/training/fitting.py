@@ -51,6 +51,11 @@ class Trajectory:
         values = [signed(self.metric, value) for value in self.curve]
         return 1 + values.index(max(values)) if values else 0
 
+    @property
+    def value(self) -> float:
+        """Return the validation metric at the best checkpoint."""
+        return self.curve[self.best - 1]
+
     def model(
         self, factory: ModelFactory, device: torch.device, checkpoint: int | None = None
     ) -> Model:

@@ -1,5 +1,6 @@
 """Teachers: whatever labels sequences, whether Farzi trained it or the user brought it."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,8 @@ class Teacher:
 
     factory: ModelFactory
     trajectory: Trajectory
+    weight: float = 1.0
+    """This is its say in an ensemble, relative to the others'."""
 
     @property
     def name(self) -> str:
@@ -39,16 +42,20 @@ class Teacher:
 
 
 class Ensemble:
-    """Teachers as one predictor, which gives the mean of their log-probabilities."""
+    """Teachers as one predictor, which gives the weighted mean of their log-probabilities."""
 
     def __init__(self, teachers: Sequence[Teacher], device: torch.device) -> None:
         self.teachers, self.device = teachers, device
         self._models = [teacher.model(device) for teacher in teachers]
+        self._weights = [teacher.weight for teacher in teachers]
+        self.context = max(model.context for model in self._models)
+        """This is the most events that any of the teachers reads at once."""
 
-    @property
-    def context(self) -> int:
-        """Return the most events that any of the teachers reads at once."""
-        return max(model.context for model in self._models)
+    def reading(self, context: int) -> "Ensemble":
+        """Return the same teachers, to be scored on windows of at most `context` events."""
+        shorter = copy.copy(self)
+        shorter.context = min(context, self.context)
+        return shorter
 
     @property
     def block_positions(self) -> int:
@@ -60,7 +67,7 @@ class Ensemble:
         """Score what follows each of `tokens` (sequences, length), with the positions flattened."""
         rows = max(1, self.block_positions // tokens.shape[1])
         first, *others = (
-            mean_logits([model.predict(block) for model in self._models])
+            mean_logits([model.predict(block) for model in self._models], self._weights)
             for block in tokens.split(rows)
         )
         return first.followed_by(others)

@@ -1,0 +1,93 @@
+"""The default summary of each public log, for tied and untied students, beside its rivals.
+
+    FARZI_TEST_DATA=FOLDER python -m benchmarks.defaults [LOG ...]
+
+All five logs take about four hours on two cores. Work is kept under `runs/defaults`, so it can stop
+and go on; delete that folder to measure anew. `benchmarks.results_page` then fills the docs.
+"""
+
+import sys
+from dataclasses import asdict, replace
+
+from benchmarks.logs import LOGS, dataset_of, default_summary
+from benchmarks.machine import RESULTS
+from benchmarks.tuning import MOVES, Study, longer
+from farzi import Architecture, Summary
+from farzi.data.samplers import draw_samples
+from farzi.experiments import baselines, comparison
+from farzi.experiments.default_teachers import default_recipe, dropout_for_density
+from farzi.experiments.students import Option
+from farzi.runtime.files import write_json
+from farzi.runtime.jobs import Job, run_jobs
+from farzi.runtime.progress import silent
+from farzi.summaries.storage import file_bytes
+
+_PUBLISHED_SASREC = Architecture("sasrec", 64, 2, 1, 0.1)
+
+
+def students_of(log: str) -> dict[str, Architecture]:
+    """Return the students, with a dropout that suits this log's events for each item."""
+    dropout = dropout_for_density(dataset_of(log))
+    return {
+        "gru": Architecture("gru", 64, 1, 1, dropout),
+        "transformer": Architecture("untied-transformer", 64, 1, 2, dropout),
+        "tied": Architecture("sasrec", dropout=dropout),
+    }
+
+
+def full_data_study(log: str, student: Architecture) -> Study:
+    """Return the student on all the training data, starting from the teachers' recipe."""
+    return Study(log, student, [Option(None, default_recipe(dataset_of(log)))])
+
+
+def studies_of(log: str, summary: Summary) -> dict[tuple[str, str], Study]:
+    """Return each student on the summary and on the full data, and the GRU on two more rivals."""
+    dataset, students = dataset_of(log), students_of(log)
+    recipe, own = default_recipe(dataset), baselines.summary_subject("summary", summary)
+    studies = {}
+    for name, student in students.items():
+        studies[name, "summary"] = Study(log, student, own.options)
+        studies[name, "full"] = full_data_study(log, student)
+    samples = draw_samples(dataset, "random", summary.size, [summary.recipe.context])
+    for rival in (
+        baselines.equal_cost_subject(dataset, recipe, own),
+        baselines.sample_subject(dataset, "random", str(summary.size), samples, recipe),
+    ):
+        studies["gru", rival.columns["method"]] = Study(log, students["gru"], rival.options)
+    if log == "ml-1m":  # Its published figure is from a far longer training, so it may take more.
+        published = replace(studies["tied", "summary"], student=_PUBLISHED_SASREC)
+        studies["sasrec-64", "summary"] = replace(published, moves=[*MOVES, longer, longer])
+    return studies
+
+
+def measure(log: str) -> None:
+    """Distil a log with the default settings, run its studies, and record the scores."""
+    dataset, (summary, making) = dataset_of(log), default_summary(log)
+    studies = studies_of(log, summary)
+    jobs = [Job(study.run, study.options[0].recipe.steps) for study in studies.values()]
+    students: dict[str, dict[str, object]] = {}
+    for (student, subject), result in zip(studies, run_jobs(jobs, None, silent), strict=True):
+        students.setdefault(student, {})[subject] = result
+    rules = comparison.score_rules(dataset, dataset.masks_seen("auto"))["test"]
+    known = summary.provenance
+    record = {
+        "making": making,
+        "size": str(summary.size),
+        "rank": summary.rank,
+        "items": dataset.vocabulary_size,
+        "events": summary.events,
+        "bytes": file_bytes(summary),
+        "source": {key: summary.source[key] for key in ("events", "bytes")},
+        "recipe": asdict(summary.recipe),
+        "coverage": comparison.coverage(dataset, summary),
+        **{key: known[key] for key in ("copied", "chance_matches", "search", "teachers")},
+        "teachers_validation": known["teachers_validation"],
+        "rules": {name: scores.metrics() for name, scores in rules.items()},
+        "students": students,
+    }
+    write_json(RESULTS / "defaults" / f"{log}.json", record)
+
+
+if __name__ == "__main__":
+    for each in sys.argv[1:] or LOGS:
+        measure(each)
