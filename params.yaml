@@ -45,7 +45,7 @@ distill:
   # seeds, precisions, teachers (model names) and teacher_count. The size auto grows while validation
   # rises; with a quality, such as 0.98, it stops at the smallest that keeps that share of the full data's.
   summaries:
-    - {method: soft-label, sizes: [auto, 2x50, 5x50, 10x50, 50x50]}
+    - {method: soft-label, sizes: [2x50, 5x50, 10x50, auto]}
     - {method: farzi-labelled, sizes: [10x50], refinement: {steps: 40, checks: 2}}
   seed: 0
   inputs: generated  # by the teachers; or real, which are users' own events

@@ -1,11 +1,10 @@
 """What `farzi export` costs in quality, against the number of rows drawn.
 
-    python -m benchmarks.export_quality runs/ml-100k
+    FARZI_TEST_DATA=FOLDER python -m benchmarks.export_quality
 
-It takes that run's first refined 50x50 summary, and rewrites the table in docs/own-data.md.
+It takes MovieLens-100k's default summary, and rewrites the table in docs/own-data.md.
 """
 
-import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -18,22 +17,24 @@ import torch
 from torch import Tensor
 
 import farzi
+from benchmarks.defaults import students_of
+from benchmarks.logs import dataset_of, default_summary
 from benchmarks.machine import RESULTS
 from benchmarks.pages import fill, markdown_table
 from farzi.data.dataset import Dataset
-from farzi.data.store import load_dataset
 from farzi.losses.logits import Logits
 from farzi.losses.sampled import Candidates
 from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import CPU
-from farzi.runtime.files import read_json, write_json
+from farzi.runtime.files import write_json
 from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import Progress, silent
 from farzi.scoring.evaluator import Evaluator
 from farzi.summaries.targets import Batch, FactoredTargets
 from farzi.training.fitting import fit
 
-ROWS_A_POSITION = (1, 10, 30, 100)
+LOG = "ml-100k"
+ROWS_A_POSITION = (3, 10, 30, 100)
 SEEDS = (0, 1, 2)
 
 
@@ -75,28 +76,29 @@ def summary_from_export(summary: farzi.Summary, path: Path) -> farzi.Summary:
 def score(
     dataset: Dataset, summary: farzi.Summary, rows: int | None, seed: int, progress: Progress
 ) -> float:
-    """Return a SASRec student's test nDCG@100, on so many exported rows or on the summary."""
+    """Return the untied GRU's test nDCG@100, on so many exported rows or on the summary."""
     if rows:
         with tempfile.TemporaryDirectory() as folder:
             farzi.export(summary, path := Path(folder) / "rows.parquet", rows=rows, seed=seed)
             summary = summary_from_export(summary, path)
     validation, test = (Evaluator(dataset, part, True, CPU) for part in ("validation", "test"))
-    student = ModelFactory.of("sasrec", dataset.corpus, summary.recipe.context)
+    student = ModelFactory.of(students_of(LOG)["gru"], dataset.corpus, summary.recipe.context)
     run = fit(student, summary, summary.recipe, validation, seed=seed, checks=8)
     return test.score(run.model(student, CPU)).value("ndcg_at_100")
 
 
-def main(workspace: Path) -> None:
+def main() -> None:
     """Score exports of each size, record the scores, and fill the page."""
-    dataset = load_dataset(workspace / "data" / "ingested")
-    index = read_json(workspace / "data" / "summaries" / "summaries.json")["summaries"]
-    name = next(each["name"] for each in index if each["name"].startswith("farzi-labelled-50x50"))
-    summary = farzi.load_summary(workspace / "data" / "summaries" / f"{name}.safetensors")
-    print(f"Exporting {name}")
+    dataset, (summary, _) = dataset_of(LOG), default_summary(LOG)
     counts = [None, *(each * summary.events for each in ROWS_A_POSITION)]
     jobs = [Job(partial(score, dataset, summary, rows, seed)) for rows in counts for seed in SEEDS]
     values = np.reshape(run_jobs(jobs, None, silent), (len(counts), -1))
-    labels = [f"{rows:,} rows" if rows else "The summary itself" for rows in counts]
+    labels = [
+        f"{rows:,} rows, {rows / dataset.train_events:.1f} times the source's events"
+        if rows
+        else "The summary itself"
+        for rows in counts
+    ]
     write_json(RESULTS / "export.json", dict(zip(labels, values.tolist(), strict=True)))
     table = [
         [
@@ -110,4 +112,4 @@ def main(workspace: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -60,8 +60,8 @@ def _against_full(case: Case, value: float, full: float) -> str:
     return f"{share_of(case.metrics[-1], value, full):.1%}"
 
 
-def _default_rows() -> Iterator[tuple[Case, list[str], Any, dict[str, Any]]]:
-    """Yield each default summary's leading cells, its row and its rivals, for each student."""
+def _labelled_rows() -> Iterator[tuple[Case, list[str], Any, dict[str, Any]]]:
+    """Yield each labelled summary's leading cells, its row and its rivals, for each student."""
     for case in CASES:
         for where in ({}, {"student": "gru"}):
             own = case.row("farzi-labelled", 32, **where)
@@ -70,9 +70,9 @@ def _default_rows() -> Iterator[tuple[Case, list[str], Any, dict[str, Any]]]:
 
 
 def own_table() -> str:
-    """Set each default summary beside the full data, for the tied and the untied student."""
+    """Set each labelled summary beside the full data, for the tied and the untied student."""
     rows = []
-    for case, names, own, rivals in _default_rows():
+    for case, names, own, rivals in _labelled_rows():
         metric = case.metrics[-1]
         scores = [measured(row, metric) for row in (own, rivals["full"], rivals["equal-cost"])]
         share = _against_full(case, own[metric], rivals["full"][metric])
@@ -82,34 +82,17 @@ def own_table() -> str:
 
 
 def baselines_table() -> str:
-    """Give the other rivals of each default summary, its teachers and its coverage."""
+    """Give the other rivals of each labelled summary, its teachers and its coverage."""
     methods, rows = ("random", "popularity", "markov", "recent", "teachers"), []
-    for case, names, own, rivals in _default_rows():
+    for case, names, own, rivals in _labelled_rows():
         scores = [measured(rivals[method], case.metrics[-1]) for method in methods]
         rows.append([*names, *scores, f"{own.coverage:.0%}"])
     header = ["Random sample", "Popularity", "Markov", "Recent", "Teachers", "Coverage"]
     return markdown_table(["Summary", "Student", *header], rows)
 
 
-def headline_table() -> str:
-    """Give the README's few figures."""
-    rows = []
-    for case, (title, student), own, rivals in _default_rows():
-        if case is not CASES[0]:
-            shown = own, *(rivals[name] for name in ("full", "equal-cost", "markov", "random"))
-            rows.append([title, student, *(f"{row[case.metrics[-1]]:.1f}" for row in shown)])
-    header = [
-        "On the summary",
-        "Full data",
-        "Full data at equal cost",
-        "Markov chain",
-        "Random sample",
-    ]
-    return markdown_table(["Summary", "Student", *header], rows)
-
-
 def refinement_table() -> str:
-    """Set each default summary beside its own start."""
+    """Set each labelled summary beside its own start."""
     rows = [
         [f"{case.title} {case.size}", *case.refinement("soft-label", "farzi-labelled", 32)]
         for case in CASES
@@ -165,7 +148,7 @@ def metrics_table(text: bool) -> str:
 
 
 def cost_table() -> str:
-    """Give the size of each default summary, and the time that it takes and saves."""
+    """Give the size of each labelled summary, and its score with no validation data."""
     rows = []
     for case in CASES:
         own, full = case.row("farzi-labelled", 32), case.row("full")
@@ -174,21 +157,15 @@ def cost_table() -> str:
                 f"{case.title} {case.size}",
                 f"{own.events / full.events:.1%}",
                 *map(in_bytes, (own.bytes, case.row("farzi", case.rank).bytes, full.bytes)),
-                *(
-                    f"{seconds / 60:.1f} min"
-                    for seconds in (own.teacher_seconds, own.distill_seconds)
-                ),
-                f"{own.student_seconds:.0f} s, {full.student_seconds:.0f} s",
                 f"{own.under_recipe:.2f}",
             ]
         )
     sizes = ["Of the events", "Bytes", "Bytes, tied at the paper's rank", "Source's bytes"]
-    times = ["Teachers", "Distilling", "A student; on full data"]
-    return markdown_table(["Summary", *sizes, *times, "By recipe"], rows)
+    return markdown_table(["Summary", *sizes, "By recipe"], rows)
 
 
 def students_table() -> str:
-    """Give the other tied students of the default summaries."""
+    """Give the other tied students of the labelled summaries."""
     rows = []
     for case in (CASES[1], CASES[-1]):
         table, metric = load(case.preset), case.metrics[-1]

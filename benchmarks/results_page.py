@@ -8,13 +8,13 @@ Each run given is first recorded in `benchmarks/results/`. The pages come from t
 import sys
 from pathlib import Path
 
-from benchmarks import paper_tables, study_tables
+from benchmarks import default_tables, paper_tables, study_tables
 from benchmarks.pages import fill
 from benchmarks.records import record
 
 PAGES = {
-    "results.md": paper_tables.BLOCKS,
-    "../README.md": {"headline": paper_tables.headline_table},
+    "paper.md": paper_tables.BLOCKS,
+    **default_tables.PAGES,
     **study_tables.PAGES,
 }
 

@@ -71,6 +71,7 @@ def _columns(
         "inner_steps": settings.refinement.window if settings.refined else None,
         "outer_steps": len(history.norms),
         "distill_seed": settings.seed,
+        "searched": not settings.sized,
         "inputs": settings.inputs,
         "copied": summary.provenance["copied"],
         "sequences": summary.size.sequences,

@@ -83,7 +83,7 @@ def _subjects_of(
 ) -> list[Subject]:
     """Return the full data, and the summaries and baselines that the student's limits allow."""
     settings, dataset = context.parameters.evaluate, context.dataset
-    chosen = {s.columns["size"] for s in summaries if "size=auto" in s.columns["variant"]}
+    chosen = {s.columns["size"] for s in summaries if s.columns.get("searched")}
 
     def allowed(subject: Subject) -> bool:
         method, size, rank = map(subject.columns.get, ("method", "size", "rank"))

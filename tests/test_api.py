@@ -25,7 +25,11 @@ QUICK = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 10, "worke
 def test_an_evaluation_gives_the_share_the_coverage_and_every_baseline(summary, log_file):
     summary = replace(summary, tokens=summary.tokens.clamp(max=57))
     result = farzi.evaluate(summary, log_file, student="gru", workers=1)
-    assert result["bytes"] == {"summary": file_bytes(summary), "full_data": 2 * 1317 + 4 * 120}
+    assert result["bytes"] == {
+        "summary": file_bytes(summary),
+        "full_data": 2 * 1317 + 4 * 120,
+        "teacher": summary.provenance["teacher_bytes"],
+    }
     assert (result["copied"], result["later_log"]) == (0, None)
     own, full = (result[key]["ndcg_at_100"] for key in ("metrics", "full_data"))
     assert result["share"] == own / full

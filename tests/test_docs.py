@@ -37,7 +37,7 @@ def test_the_example_of_each_exported_function(name, summary):
 def test_your_own_model(capsys):
     names = {}
     for block in code_blocks("own-model.md", "python"):
-        exec(block.replace("steps=1000", "steps=60").replace("100x50", "10x10"), names)
+        exec(block.replace("steps=1000", "steps=60"), names)
         assert ndcg(names.get("student", names["teacher"]), names["histories"]) > 55
     assert "may have seen the test events" in capsys.readouterr().out
 

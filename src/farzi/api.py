@@ -27,6 +27,7 @@ from farzi.experiments.default_teachers import (
 from farzi.experiments.distillation import Plan, Students, make_summaries
 from farzi.experiments.membership import audit_twin
 from farzi.experiments.runner import Runner
+from farzi.experiments.sizing import batches_in_search
 from farzi.experiments.sources import (
     data_to_score,
     full_data_recipe,
@@ -157,7 +158,7 @@ def distill(
         teachers = train_default_teachers(runner, recipe, **options)
     else:
         teachers = train_teachers(runner, models, recipe, **options)
-    stages.until(1.0, 2 if chosen.sized else 3)
+    stages.until(1.0, (1 if chosen.sized else batches_in_search(dataset, chosen)))
     students = Students.choose(runner, judge, context, teacher is None)
     plan = Plan(chosen, tuple(range(len(teachers))))
     ((summary, _),) = make_summaries(runner, teachers, [plan], masked, students)
@@ -287,7 +288,11 @@ def evaluate(
             **({} if later else teachers_validation(summary, metric, masked)),
         },
         "events": {"summary": summary.events, "full_data": dataset.train_events},
-        "bytes": {"summary": stored or file_bytes(summary), "full_data": full.columns["bytes"]},
+        "bytes": {
+            "summary": stored or file_bytes(summary),
+            "full_data": full.columns["bytes"],
+            "teacher": summary.provenance.get("teacher_bytes"),
+        },
         "cost": {name: subjects[name].columns["cost"] for name in both},
         "seconds": {name: outcomes[name].seconds for name in both},
     }
@@ -336,7 +341,7 @@ def audit(
     dataset = source_of(summary, data, checked("reading", reading, Reading | None), notify)
     given = None if teacher is None else _listed(teacher)
     stages = Stages(progress)
-    stages.until(1.0, 6)
+    stages.until(1.0, 5)
 
     def runner_for(part: Dataset) -> Runner:
         return _runner(part, place, workers, stages, notify, snapshots, cache)
@@ -369,7 +374,8 @@ def _runner(
 ) -> Runner:
     def execute(label: str, jobs: Sequence[Job[Any]]) -> list[Any]:
         jobs = [job._replace(run=partial(job.run, dataset)) for job in jobs]
-        return run_jobs(jobs, workers, stages.next(), on_gpu=device.type == "cuda")
+        progress = silent if all(job.brief for job in jobs) else stages.next()
+        return run_jobs(jobs, workers, progress, on_gpu=device.type == "cuda")
 
     saved = Snapshot(Path(snapshots) / "job.safetensors" if snapshots else None)
     models = Cache(cache_folder() / "models") if checked("cache", cache, bool) else None

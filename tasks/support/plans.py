@@ -37,7 +37,6 @@ def variant_of(plan: Plan, section: Distill, teacher_names: list[str], mixed: bo
     changes = {
         key: value for key, value in flattened(asdict(settings)).items() if value != before[key]
     }
-    changes = changes if settings.sized else {"size": "auto", **changes}
     used = {teacher_names[number] for number in plan.teachers}
     if len(plan.teachers) < sum(name in used or mixed for name in teacher_names):
         changes["teachers"] = len(plan.teachers)

@@ -68,6 +68,30 @@ def test_equal_settings_give_equal_tensors_by_each_way_in(tmp_path, log_file, em
     }
 
 
+def test_a_searched_size_is_the_same_by_dvc_and_in_python_and_has_its_baselines(tmp_path, log_file):
+    changes = {
+        "ingest.source": str(log_file),
+        "teachers": {"count": 3, "recipe.steps": 30},
+        "distill.summaries": [{"method": "soft-label", "sizes": ["auto"], "precision": "int8"}],
+        "distill.recipe.steps": 30,
+        "evaluate.students": [{"name": "untied-transformer", "sizes": ["auto"]}],
+        "runtime.workers": 1,
+    }
+    workspace = workspace_with(tmp_path, changes)
+    command(workspace, "dvc", "repro")
+    options = {"teacher_count": 3, "teacher_steps": 30, "recipe": farzi.StudentRecipe(30)}
+    summary = farzi.distill(log_file, precision="int8", workers=1, **options)
+    (staged,) = workspace.data("summaries").glob("soft-label-auto-*")
+    assert farzi.load_summary(staged).digest() == summary.digest()
+    rows = pd.read_csv(workspace.reports / "results.csv")
+    assert set(rows[rows["size"] == str(summary.size)].method) == {
+        "soft-label",
+        "random",
+        "equal-cost",
+    }
+    assert "It holds no real sequence." in (workspace.reports / "report.html").read_text()
+
+
 MODELS = """
 import torch
 from layers import Padded, Plain

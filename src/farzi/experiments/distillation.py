@@ -150,7 +150,9 @@ class _Maker:
         work = []
         for group in sorted(groups):
             own = [self._teachers[number].at_its_best() for number in group]
-            job = Job(partial(_history, teachers=own, **self._options), 1.0, "history", self._code)
+            job = Job(
+                partial(_history, teachers=own, **self._options), 1.0, "history", self._code, True
+            )
             work.append(Work(job, ["history", [self._digests[number] for number in group]]))
         found = self._runner.run("Measuring the history in use", work) if work else []
         return dict(zip(sorted(groups), found, strict=True))

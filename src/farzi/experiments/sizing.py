@@ -66,6 +66,12 @@ def sizes_to_try(dataset: Dataset, length: int, quality: float | None) -> list[S
     return list(dict.fromkeys(Size(max(1, n // length), length) for n in [*positions, most]))
 
 
+def batches_in_search(dataset: Dataset, settings: Distillation) -> int:
+    """Return about how many batches of jobs it takes to search for a size, and to refine it."""
+    waves = math.ceil(len(sizes_to_try(dataset, 2, settings.quality)) / _AT_ONCE)
+    return waves + bool(settings.quality) + settings.refined
+
+
 @dataclass(frozen=True)
 class SizeSearch:
     """One search for a size.

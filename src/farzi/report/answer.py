@@ -58,6 +58,7 @@ class Answer:
             "copied": self.summary.copied,
             "events": self.summary.events,
             "bytes": self.summary.bytes,
+            "full_data_bytes": self.full.bytes,
             "seconds_to_make": self.seconds,
         }
         rounded = {name: round(float(value), 3) for name, value in values.items()}

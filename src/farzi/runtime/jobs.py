@@ -35,6 +35,8 @@ class Job(NamedTuple, Generic[T]):
     name: str = "job"
     code: str = ""
     """This is a hash of the user's code that it runs, of which no worker may hold an older copy."""
+    brief: bool = False
+    """It is true for a job so short that a report of the whole work's progress should skip it."""
 
 
 def share_cores(workers: int | None, threads: int | None, on_gpu: bool) -> tuple[int, int]:

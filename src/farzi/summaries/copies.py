@@ -72,9 +72,7 @@ def originality(provenance: Mapping[str, Any]) -> str:
         return "It holds, or starts from, real sequences."
     found = copies_sentence(provenance["copied"], provenance["chance_matches"])
     if provenance["copied"]:
-        return (
-            f"Its inputs are generated, but this data has too few distinct runs to avoid: {found}"
-        )
+        return f"Its inputs are generated, but not every real run could be avoided: {found}"
     return f"It holds no real sequence. {found}"
 
 

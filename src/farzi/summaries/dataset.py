@@ -19,6 +19,9 @@ class SummaryDataset(Dataset[tuple[Tensor, Tensor]]):
     padding, which is on the right. `inputs` is (length,) token numbers for a labelled summary. For
     a tied one it is (length, tokens) distributions, to be read as `inputs @ embedding.weight`.
 
+    Rows may be short, so take `recipe.batch_events // recipe.context` of them for a batch, and give
+    the trained model no more than a user's last `recipe.context` events.
+
     Args:
         summary: a summary, or the path of one.
         numbering: your model's number for each of your ids, and for each special token by its

@@ -171,9 +171,11 @@ class Summary:
         """Return the input at each position: in the tied form, its likeliest token."""
         if self.tokens is not None:
             return self.tokens
-        rows = self.latent.float().flatten(0, 1).split(_BLOCK_POSITIONS)
-        tokens = [(block @ self.decoder.float()).argmax(dim=1) for block in rows]
-        return torch.cat(tokens).view(*self.size)
+        rows, decoder = self.latent.float().flatten(0, 1), self.decoder.float()
+        tokens = torch.empty(len(rows), dtype=torch.long, device=rows.device)
+        for block, out in zip(*(x.split(_BLOCK_POSITIONS) for x in (rows, tokens)), strict=True):
+            torch.argmax(block @ decoder, dim=1, out=out)
+        return tokens.view(*self.size)
 
     def input_tokens(self) -> Tensor:
         """Return the distinct tokens that a student reads.

@@ -143,11 +143,12 @@ class FactoredTargets(Targets):
         shifts = torch.arange(len(latent), device=latent.device)[:, None] * _GOLDEN_RATIO % 1
         points = (torch.arange(_DRAWS, device=latent.device) + shifts) / _DRAWS
         size = block_rows(self.vocabulary_size, latent.device)
-        drawn = [
-            torch.searchsorted((rows @ decoder).softmax(dim=-1).cumsum_(dim=-1), own.to(rows.dtype))
-            for rows, own in zip(latent.split(size), points.split(size), strict=True)
-        ]
-        return torch.cat(drawn).clamp_(max=self.vocabulary_size - 1)
+        # Small results between large temporaries would keep the allocator from reusing those.
+        drawn = torch.empty_like(points, dtype=torch.long)
+        for rows, own, out in zip(*(x.split(size) for x in (latent, points, drawn)), strict=True):
+            cumulative = (rows @ decoder).softmax(dim=-1).cumsum_(dim=-1)
+            torch.searchsorted(cumulative, own.to(rows.dtype), out=out)
+        return drawn.clamp_(max=self.vocabulary_size - 1)
 
     def for_training(self, *, sampled: bool, unrolled: bool) -> Batch:
         """Return the factors, or the distributions themselves where those are few and constant."""

@@ -111,6 +111,7 @@ def _provenance(
         **{key: dataset.origin.get(key) for key in ("reading", "filters")},
         "settings": asdict(settings),
         "teachers": [asdict(teacher.factory.architecture) for teacher in teachers],
+        "teacher_bytes": 4 * teachers[0].factory.parameters,
         "teacher_weights": [teacher.weight for teacher in teachers],
         "brought_teachers": [each.factory.weights_digest for each in teachers if each.brought],
         "teacher_recipe": asdict(teachers[0].trajectory.recipe),

@@ -26,7 +26,8 @@ def usefulness(dataset: Dataset, length: int) -> NDArray[np.float64]:
     In a log, half of that is its share of each sequence's latest `length` events: predictions are
     made from those, and for light users as often as for heavy ones.
     """
-    shares = token_counts(dataset) / token_counts(dataset).sum()
+    shares = token_counts(dataset)
+    shares /= shares.sum()
     if dataset.corpus.kind == "text":
         return shares
     every = slice(None, None, len(dataset.train_end) // _LATEST_SEQUENCES + 1)
@@ -35,7 +36,8 @@ def usefulness(dataset: Dataset, length: int) -> NDArray[np.float64]:
         (dataset.corpus.offsets[:-1] + dataset.train_end - counts)[every], counts[every]
     )
     latest = np.bincount(dataset.corpus.tokens[index], minlength=len(shares))
-    return (shares + latest / max(len(index), 1)) / 2
+    shares += latest / max(len(index), 1)
+    return shares / 2
 
 
 def token_quotas(shares: NDArray[np.float64], places: int, text: bool) -> Integers:

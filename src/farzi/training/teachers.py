@@ -66,8 +66,9 @@ class Ensemble:
     def predict(self, tokens: Tensor) -> Logits:
         """Score what follows each of `tokens` (sequences, length), with the positions flattened."""
         rows = max(1, self.block_positions // tokens.shape[1])
-        first, *others = (
+        blocks = (
             mean_logits([model.predict(block) for model in self._models], self._weights)
             for block in tokens.split(rows)
         )
-        return first.followed_by(others)
+        first = next(blocks)  # Each block has a table of its own, of which only this one is kept.
+        return replace(first, states=torch.cat([first.states, *(each.states for each in blocks)]))
