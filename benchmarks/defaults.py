@@ -16,7 +16,7 @@ from farzi import Architecture, Summary
 from farzi.data.samplers import draw_samples
 from farzi.experiments import baselines, comparison
 from farzi.experiments.default_teachers import default_recipe, dropout_for_density
-from farzi.experiments.students import Option
+from farzi.experiments.tuning import Option
 from farzi.runtime.files import write_json
 from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import silent

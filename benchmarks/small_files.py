@@ -15,7 +15,7 @@ from benchmarks.logs import LOGS, default_summary
 from benchmarks.machine import RESULTS
 from benchmarks.pages import fill, markdown_table
 from benchmarks.tuning import Study
-from farzi.experiments.students import Option
+from farzi.experiments.tuning import Option
 from farzi.report.templates import in_bytes
 from farzi.runtime.files import read_json, write_json
 from farzi.runtime.jobs import Job, run_jobs

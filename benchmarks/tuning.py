@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.logs import WORK, dataset_of
 from farzi import Architecture, Recipe
-from farzi.experiments.students import Option
+from farzi.experiments.tuning import Option
 from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import CPU
 from farzi.runtime.files import settings_digest

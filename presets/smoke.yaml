@@ -2,6 +2,7 @@
 subsample: {baselines: [random, head]}
 teachers:
   count: 2
+  models: [{name: sasrec}]
   recipe: {steps: 30, batch_events: 400, context: 10}
   checks: 2
 distill:

@@ -10,7 +10,8 @@ from scipy import stats
 from farzi import Architecture, Recipe, Split
 from farzi.data.splits import split_corpus
 from farzi.experiments.statistics import by_popularity, paired_gain, ranking_agreement
-from farzi.experiments.students import Option, evaluate_student
+from farzi.experiments.students import evaluate_student
+from farzi.experiments.tuning import Option
 from farzi.scoring.evaluator import Evaluator, rank_targets
 from farzi.scoring.metrics import Scores
 from farzi.scoring.rules import Rules, score_popularity

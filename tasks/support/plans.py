@@ -23,7 +23,7 @@ def plan_summaries(section: Distill, teacher_names: list[str]) -> list[Plan]:
     return list(dict.fromkeys(plans))
 
 
-def variant_of(plan: Plan, section: Distill, teacher_names: list[str], mixed: bool) -> str:
+def variant_of(plan: Plan, section: Distill, teacher_names: list[str], mixed: bool = False) -> str:
     """Say how a plan departs from the section's own settings, as `rank=8 window=20`.
 
     `mixed` says that the teachers are the default mix, whose names no entry can choose among.

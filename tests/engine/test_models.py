@@ -65,7 +65,14 @@ def plain_logits(module, weights, distributions):
     """Run a built-in model on distributions, with no help from Farzi's adapter."""
     if isinstance(module, farzi.SequenceModel):
         table = weights["embedding"]
-        return functional_call(module, weights, distributions @ table) @ table.T
+        hidden = functional_call(module, weights, distributions @ table)
+        if "bias" in weights:
+            return hidden @ (table / table.norm(dim=1, keepdim=True)).T + weights["bias"]
+        return hidden @ table.T
+    if hasattr(module, "body"):
+        own = {name.removeprefix("body."): w for name, w in weights.items() if "body" in name}
+        hidden = functional_call(module.body, own, distributions @ own["embedding"])
+        return hidden @ weights["output.weight"].T
     own = {name.removeprefix("recurrence."): w for name, w in weights.items() if "recur" in name}
     states, _ = functional_call(
         module.recurrence, own, distributions @ weights["embedding.weight"] * 8**0.5

@@ -54,7 +54,7 @@ def test_every_preset_is_valid(preset):
         (
             "distill.summaries",
             [{"method": "farzi", "sizes": ["2x2"], "teachers": ["fmlp"]}],
-            "has only",
+            "list the models there",
         ),
         (
             "distill.summaries",

@@ -9,7 +9,8 @@ import torch
 
 from farzi import Architecture, FarziError, Recipe, Refinement, StudentRecipe
 from farzi.data.dataset import spans
-from farzi.experiments.students import Option, evaluate_student
+from farzi.experiments.students import evaluate_student
+from farzi.experiments.tuning import Option
 from farzi.runtime.progress import silent
 from farzi.runtime.snapshots import Snapshot
 from farzi.synthesis import distiller, objectives

@@ -9,7 +9,7 @@ import torch
 from farzi.data.dataset import Dataset
 from farzi.data.overview import size_of, training_size
 from farzi.data.samplers import Windows
-from farzi.experiments.students import Option
+from farzi.experiments.tuning import Option, full_data_options
 from farzi.models.factory import ModelFactory
 from farzi.summaries.recipe import Recipe
 from farzi.summaries.summary import Summary
@@ -41,16 +41,10 @@ def summary_subject(name: str, summary: Summary, **columns: Any) -> Subject:
 
 
 def full_data_subject(dataset: Dataset, recipe: Recipe, student: ModelFactory) -> Subject:
-    """Return all the training events under their own recipe.
-
-    That recipe was not made for a user's model, which therefore also tries twice the steps, with
-    half the batch and half the context: much as it trains on a summary.
-    """
+    """Return all the training events under their own recipe."""
     cost = round(recipe.steps * RealBatches(dataset, recipe, torch.device("cpu")).positions)
     columns = {"method": "full", "size": "full", **training_size(dataset), "cost": cost}
-    halves = {name: -(-getattr(recipe, name) // 2) for name in ("batch_events", "context")}
-    others = [replace(recipe, steps=2 * recipe.steps, **halves)] if student.ordinary else []
-    return Subject("full", [Option(None, each) for each in (recipe, *others)], columns)
+    return Subject("full", full_data_options(recipe, student), columns)
 
 
 def equal_cost_subject(dataset: Dataset, full_recipe: Recipe, rival: Subject) -> Subject:

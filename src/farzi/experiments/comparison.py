@@ -12,6 +12,7 @@ from farzi.errors import require
 from farzi.experiments.baselines import Subject
 from farzi.experiments.runner import Runner, Work
 from farzi.experiments.students import PARTS, Outcome, evaluate_student
+from farzi.experiments.tuning import lr_scales_of
 from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import CPU
 from farzi.runtime.jobs import Job
@@ -22,7 +23,6 @@ from farzi.summaries.summary import Summary
 from farzi.training.batches import check_reads
 from farzi.training.fitting import CHECKS
 
-_OWN_MODEL_SCALES = (1 / 3, 1.0, 3.0)
 _BASELINE_SCALE = 3
 _STEP_POSITIONS = 400  # A step's fixed cost is about that of this many positions.
 
@@ -57,11 +57,6 @@ def train_students(runner: Runner, trials: Sequence[Trial], protocol: Protocol) 
                 _check_student(student, summary)
     work = [_work(runner, trial, protocol) for trial in trials]
     return [Outcome.from_tree(tree) for tree in runner.train("students", work)]
-
-
-def lr_scales_of(student: ModelFactory) -> Sequence[float]:
-    """Return the multiples of a recipe's rate that a student tries by default."""
-    return _OWN_MODEL_SCALES if student.ordinary else (1.0,)
 
 
 def score_rules(dataset: Dataset, masked: bool) -> dict[Part, dict[str, Scores]]:

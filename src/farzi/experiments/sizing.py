@@ -12,10 +12,8 @@ import torch
 
 from farzi.data.dataset import Dataset
 from farzi.data.sizes import MOST_EVENTS, Size
-from farzi.experiments.baselines import full_data_subject
-from farzi.experiments.comparison import lr_scales_of
 from farzi.experiments.runner import Runner, Work
-from farzi.experiments.students import Option
+from farzi.experiments.tuning import Option, full_data_options, lr_scales_of
 from farzi.models.factory import ModelFactory
 from farzi.runtime.jobs import Job
 from farzi.runtime.progress import Progress, portion, silent
@@ -135,8 +133,8 @@ class SizeSearch:
 
     def _full_data_value(self, metric: str) -> float:
         """Return the judge's best validation score on the full data, tuned as `evaluate` tunes."""
-        subject, work = full_data_subject(self.runner.dataset, self.full_recipe, self.judge), []
-        for option in (o.scaled(s) for o in subject.options for s in lr_scales_of(self.judge)):
+        options, work = full_data_options(self.full_recipe, self.judge), []
+        for option in (o.scaled(s) for o in options for s in lr_scales_of(self.judge)):
             run = partial(_validated, option=option, checks=CHECKS, **self._options())
             job = Job(run, 1.0, f"{self.judge.name} on the full data", self.judge.user_code)
             work.append(Work(job, ["judge", self.judge.digest, asdict(option.recipe), self.masked]))

@@ -2,36 +2,24 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 
 from farzi.data.dataset import Dataset, Part
+from farzi.experiments.tuning import Option
 from farzi.models.factory import ModelFactory
 from farzi.runtime.progress import Progress, portion, silent
 from farzi.runtime.snapshots import Snapshot
 from farzi.scoring.collapse import Collapse, measure_layers
 from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import Scores, signed
-from farzi.summaries.recipe import Recipe
-from farzi.summaries.summary import Summary
 from farzi.training.fitting import CHECKS, Trajectory, fit
 
 Stopping = Literal["validation", "recipe"]
 
 PARTS: tuple[Part, ...] = ("validation", "test")
-
-
-class Option(NamedTuple):
-    """One way to train a student: on a summary, or on all the training events if that is None."""
-
-    summary: Summary | None
-    recipe: Recipe
-
-    def scaled(self, scale: float) -> "Option":
-        """Return it with its learning rate multiplied by `scale`."""
-        return self._replace(recipe=replace(self.recipe, lr=self.recipe.lr * scale))
 
 
 @dataclass(frozen=True)
