@@ -12,10 +12,10 @@ from dataclasses import asdict, replace
 from benchmarks.logs import LOGS, dataset_of, default_summary
 from benchmarks.machine import RESULTS
 from benchmarks.tuning import MOVES, Study, longer
-from farzi import Architecture, Summary
+from farzi import Architecture, Recipe, Summary
 from farzi.data.samplers import draw_samples
 from farzi.experiments import baselines, comparison
-from farzi.experiments.default_teachers import default_recipe, dropout_for_density
+from farzi.experiments.default_teachers import default_recipe, dropout_for_density, for_students
 from farzi.experiments.tuning import Option
 from farzi.runtime.files import write_json
 from farzi.runtime.jobs import Job, run_jobs
@@ -35,15 +35,19 @@ def students_of(log: str) -> dict[str, Architecture]:
     }
 
 
+def _full_recipe(log: str) -> Recipe:
+    return for_students(default_recipe(dataset_of(log)), dataset_of(log))
+
+
 def full_data_study(log: str, student: Architecture) -> Study:
     """Return the student on all the training data, starting from the teachers' recipe."""
-    return Study(log, student, [Option(None, default_recipe(dataset_of(log)))])
+    return Study(log, student, [Option(None, _full_recipe(log))])
 
 
 def studies_of(log: str, summary: Summary) -> dict[tuple[str, str], Study]:
     """Return each student on the summary and on the full data, and the GRU on two more rivals."""
     dataset, students = dataset_of(log), students_of(log)
-    recipe, own = default_recipe(dataset), baselines.summary_subject("summary", summary)
+    recipe, own = _full_recipe(log), baselines.summary_subject("summary", summary)
     studies = {}
     for name, student in students.items():
         studies[name, "summary"] = Study(log, student, own.options)

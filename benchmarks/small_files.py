@@ -6,6 +6,8 @@ Students are tuned as in `benchmarks.defaults`, whose record it needs. It rewrit
 in docs/rank.md.
 """
 
+from typing import Any
+
 import torch
 
 import farzi
@@ -39,7 +41,7 @@ def main() -> None:
         for name in STUDENTS
     ]
     results = iter(run_jobs([Job(study.run) for study in studies], None, silent))
-    records = [
+    records: list[dict[str, Any]] = [
         {
             "size": str(summary.size),
             "rank": summary.rank,

@@ -11,6 +11,7 @@ from farzi.data.samplers import Windows, draw_samples
 from farzi.data.sizes import Size
 from farzi.experiments import baselines, comparison
 from farzi.experiments.baselines import Subject
+from farzi.experiments.default_teachers import for_students
 from farzi.experiments.records import Records
 from farzi.experiments.students import PARTS, Outcome
 from farzi.models.factory import ModelFactory
@@ -33,7 +34,8 @@ def run(context: Context) -> None:
     settings, dataset, runner = context.parameters.evaluate, context.dataset, context.runner
     teachers = load_teachers(context, teacher_models(context))
     given = settings.full_recipe
-    full_recipe = given.for_data(dataset) if given else teachers[0].trajectory.recipe
+    usual = for_students(teachers[0].trajectory.recipe, dataset)
+    full_recipe = given.for_data(dataset) if given else usual
     summaries = list(_summaries(context))
     longest = max(full_recipe.context, *(each.options[0].recipe.context for each in summaries))
 

@@ -118,6 +118,19 @@ def test_the_default_teachers_follow_the_data():
     assert ring.dropout == 0.1
 
 
+@pytest.mark.parametrize(
+    ("tokens", "teachers", "students"), [(900, 0, 0), (9000, 2048, 0), (90_000, 4096, 4096)]
+)
+def test_a_full_data_student_scores_as_many_tokens_as_a_summarys_student(
+    tokens, teachers, students
+):
+    dataset = SimpleNamespace(train_events=10**6, vocabulary_size=tokens)
+    recipe = default_teachers.default_recipe(dataset)
+    assert recipe.candidates == teachers
+    assert default_teachers.for_students(recipe, dataset).candidates == students
+    assert default_teachers.for_students(replace(recipe, candidates=77), dataset).candidates == 77
+
+
 def test_a_default_teacher_that_failed_has_little_say(dataset, teachers):
     good = teachers[0]
     fresh = replace(good.trajectory, curve=[9.0], checkpoints=[{}, good.trajectory.checkpoints[0]])

@@ -22,6 +22,7 @@ from farzi.experiments.capacity import check_memory
 from farzi.experiments.default_teachers import (
     default_models,
     default_recipe,
+    for_students,
     train_default_teachers,
 )
 from farzi.experiments.distillation import Plan, Students, make_summaries
@@ -158,7 +159,7 @@ def distill(
         teachers = train_default_teachers(runner, recipe, **options)
     else:
         teachers = train_teachers(runner, models, recipe, **options)
-    stages.until(1.0, (1 if chosen.sized else batches_in_search(dataset, chosen)))
+    stages.until(1.0, 1 if chosen.sized else batches_in_search(dataset, chosen))
     students = Students.choose(runner, judge, context, teacher is None)
     plan = Plan(chosen, tuple(range(len(teachers))))
     ((summary, _),) = make_summaries(runner, teachers, [plan], masked, students)
@@ -222,7 +223,8 @@ def evaluate(
     workers = None if workers is None else _at_least(1, "workers", workers)
     reading = checked("reading", reading, Reading | None)
     dataset, later = data_to_score(summary, data, reading, notify)
-    recipe, masked = full_data_recipe(summary, dataset), dataset.masks_seen(mask_seen)
+    recipe = for_students(full_data_recipe(summary, dataset), dataset)
+    masked = dataset.masks_seen(mask_seen)
     if later:  # The teachers' steps were for another amount of data.
         recipe = replace(recipe, steps=default_recipe(dataset).steps)
     student = usual_student(dataset.corpus.kind) if student is None else student

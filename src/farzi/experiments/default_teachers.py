@@ -13,7 +13,7 @@ from farzi.models.architecture import Architecture
 from farzi.models.factory import ModelFactory
 from farzi.scoring.metrics import share_of, signed
 from farzi.scoring.rules import transitions
-from farzi.summaries.recipe import Recipe
+from farzi.summaries.recipe import Recipe, default_candidates
 from farzi.training.fitting import CHECKS
 from farzi.training.teachers import Teacher
 
@@ -32,6 +32,17 @@ def default_recipe(dataset: Dataset) -> Recipe:
     wanted = max(_LONGER * usual.steps, min(_FEWEST_STEPS, dataset.train_events / 10))
     steps = min(50 * round(wanted / 50), _MOST_STEPS)
     return replace(usual, steps=steps, candidates=usual.candidates or sampled)
+
+
+def for_students(recipe: Recipe, dataset: Dataset) -> Recipe:
+    """Return the teachers' recipe for a student of the full data.
+
+    Default teachers sample a smaller catalogue than students do. A student of the summary scores
+    all of it, so its rival must too.
+    """
+    if recipe.candidates != default_recipe(dataset).candidates:
+        return recipe
+    return replace(recipe, candidates=default_candidates(dataset.vocabulary_size))
 
 
 def dropout_for_density(dataset: Dataset) -> float:

@@ -9,6 +9,7 @@ import torch
 
 from farzi.data.dataset import Dataset
 from farzi.data.overview import overview
+from farzi.experiments.default_teachers import for_students
 from farzi.experiments.runner import Runner, Work
 from farzi.experiments.sizing import Attempt, SizeSearch, coverage_warning
 from farzi.models.architecture import Architecture, usual_student
@@ -159,7 +160,8 @@ class _Maker:
 
     def search(self, plan: Plan) -> tuple[Attempt, dict[str, Any]]:
         """Choose the size of an unrefined summary. Its time is that of the whole search."""
-        recipe, judge = self._teachers[plan.teachers[0]].trajectory.recipe, self._students.judge
+        recipe = self._teachers[plan.teachers[0]].trajectory.recipe
+        recipe, judge = for_students(recipe, self._runner.dataset), self._students.judge
         start = partial(self.work, plan)
         search = SizeSearch(self._runner, judge, self._options["masked"], start, recipe)
         return search.run(plan.settings, plan.settings.shape.length)
