@@ -27,10 +27,12 @@ def noise(tmp_path_factory):
 
 def test_real_inputs_fail_the_test_and_generated_ones_pass_it(noise):
     options = {"teacher_steps": 3, "recipe": farzi.StudentRecipe(steps=20, context=10), **OPTIONS}
-    real, generated = (
-        farzi.audit(farzi.distill(noise, "50x10", inputs=inputs, **options), noise, workers=1)
-        for inputs in ("real", "generated")
-    )
+    results = []
+    for inputs in ("real", "generated"):
+        summary = farzi.distill(noise, "50x10", inputs=inputs, **options)
+        summary.provenance["teacher_recipe"]["lr"] = 1e-9  # The twin's teachers learn nothing.
+        results.append(farzi.audit(summary, noise, workers=1))
+    real, generated = results
     assert (real["members"], real["held_out"]) == (100, 100)
     assert real["attacks"]["inputs"]["true_positive_rate"] == 0.5  # 50 rows, each another user's
     assert "gives members away by its inputs" in real["verdict"]

@@ -151,15 +151,15 @@ def distill(
         at_once, _ = share_cores(workers, None, False)
         check_memory(vocabulary, models, count, recipe, CHECKS, [chosen], at_once)
 
-    stages = Stages(progress)
+    teaching = 0.9 if chosen.sized and not chosen.refined else 0.55
+    stages = Stages(progress, teaching, 2 if teacher is None else 1)
     runner = _runner(dataset, place, workers, stages, notify, snapshots, cache)
     options: dict[str, Any] = {"count": count, "seed": chosen.seed, "masked": masked}
-    stages.until(0.9 if chosen.sized and not chosen.refined else 0.55, 2 if teacher is None else 1)
     if teacher is None:
         teachers = train_default_teachers(runner, recipe, **options)
     else:
         teachers = train_teachers(runner, models, recipe, **options)
-    stages.until(1.0, 1 if chosen.sized else batches_in_search(dataset, chosen))
+    stages.then(1.0, 1 if chosen.sized else batches_in_search(dataset, chosen))
     students = Students.choose(runner, judge, context, teacher is None)
     plan = Plan(chosen, tuple(range(len(teachers))))
     ((summary, _),) = make_summaries(runner, teachers, [plan], masked, students)
@@ -342,8 +342,7 @@ def audit(
     workers = None if workers is None else _at_least(1, "workers", workers)
     dataset = source_of(summary, data, checked("reading", reading, Reading | None), notify)
     given = None if teacher is None else _listed(teacher)
-    stages = Stages(progress)
-    stages.until(1.0, 5)
+    stages = Stages(progress, batches=5)
 
     def runner_for(part: Dataset) -> Runner:
         return _runner(part, place, workers, stages, notify, snapshots, cache)

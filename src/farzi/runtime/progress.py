@@ -19,14 +19,17 @@ def portion(progress: Progress, start: float, end: float) -> Progress:
 
 
 class Stages:
-    """Shares one report of progress among batches of jobs, whose number is known only roughly."""
+    """Shares one report of progress among batches of jobs, whose number is known only roughly.
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress, self._done, self._end, self._left = progress, 0.0, 1.0, 1
+    At first it expects `batches` of them to take the work up to the share `end`.
+    """
 
-    def until(self, end: float, batches: int) -> None:
-        """Expect this many batches before the share `end` is done."""
-        self._end, self._left = end, batches
+    def __init__(self, progress: Progress, end: float = 1.0, batches: int = 1) -> None:
+        self._progress, self._done, self._end, self._left = progress, 0.0, end, batches
+
+    def then(self, end: float, batches: int) -> None:
+        """Count the share that was expected so far as done, and expect more batches up to `end`."""
+        self._done, self._end, self._left = self._end, end, batches
 
     def next(self) -> Progress:
         """Return the report of the next batch. One that was not expected reports no advance."""

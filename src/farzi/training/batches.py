@@ -19,7 +19,9 @@ from farzi.summaries.summary import Summary
 from farzi.summaries.targets import Batch, HardTargets
 from farzi.training.packing import pack, run_packed
 
-_OWN_DRAWS = 8  # Each position adds this many draws from its own target to a step's candidates.
+# Positions add draws from their own targets to a step's candidates: at least one each, and in all
+# about this many for each candidate, up to this many each.
+_OWN_DRAWS_A_CANDIDATE, _MOST_OWN_DRAWS = 1.5, 8
 
 
 class Batches(ABC):
@@ -118,6 +120,8 @@ class SummaryBatches(Batches):
         self._device = next(iter(self.data.values())).device
         self._lengths = summary.lengths.cpu().numpy()
         self._rows, self._count, self.positions = batch_shape(summary, recipe)
+        each = round(_OWN_DRAWS_A_CANDIDATE * recipe.candidates / self.positions)
+        self._own_draws = min(max(each, 1), _MOST_OWN_DRAWS)
         if self._count == len(self._rows) and self._sampler is None:
             self.data, self.constant = self._gather(self.data, self._rows, None), True
 
@@ -142,7 +146,7 @@ class SummaryBatches(Batches):
             # A position's likely tokens are rare among all, so each brings draws of its own.
             _, positions = spans(rows * self._summary.size.length, self._lengths[rows])
             turns = np.random.default_rng([seed, step, 2]).integers(
-                self.draws.shape[1], size=(_OWN_DRAWS, len(positions))
+                self.draws.shape[1], size=(self._own_draws, len(positions))
             )
             cells = to_device(positions * self.draws.shape[1] + turns, self._device)
             candidates = candidates.including(self.draws.ravel()[cells.ravel()])
