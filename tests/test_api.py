@@ -215,7 +215,7 @@ def test_a_limit_on_any_enclosing_control_group_counts(tmp_path, monkeypatch, gr
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
 def test_ulimit_counts(log_file, tmp_path):
     result = subprocess.run(
-        [sys.executable, "-m", "farzi", "distill", log_file, "--size", "90000x100"],
+        [sys.executable, "-m", "farzi", "distill", log_file, "--size", "20000x100"],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (6 * 10**9, 6 * 10**9)),
         cwd=tmp_path,
         capture_output=True,

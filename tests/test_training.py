@@ -120,7 +120,7 @@ def test_any_module_learns_from_a_summary(summary, make, candidates):
     guesses = logits_of(model, torch.tensor([[NUMBERING[f"i{item}"]] for item in seen])).argmax(-1)
     moves = [(60 - guess - item) % 60 for item, guess in zip(seen, guesses[:, 0], strict=True)]
     assert np.isin(moves, [1, 2, 3]).mean() > (
-        0.5 if make is own_models.Frozen else 0.7
+        0.5 if make is own_models.Frozen else 0.8
     )  # Chance is 0.05.
 
 

@@ -127,3 +127,9 @@ def test_a_change_of_the_users_file_reaches_ingest(tmp_path):
         (tmp_path / "log.csv").write_text(content)
         texts.add(fingerprint.fingerprint(Workspace(tmp_path), parameters, "ingest"))
     assert len(texts) == 2
+
+
+def test_an_entry_can_choose_only_among_the_listed_teachers():
+    entry = {"method": "farzi", "sizes": ["2x2"], "teachers": ["fmlp"]}
+    with pytest.raises(FarziError, match="has only"):
+        changed(**{"teachers.models": [{"name": "sasrec"}], "distill.summaries": [entry]})
