@@ -12,6 +12,7 @@ import farzi
 from benchmarks.logs import LOGS, default_summary
 from benchmarks.machine import RESULTS
 from benchmarks.pages import fill, markdown_table
+from farzi.experiments.attacks import table_cells
 from farzi.runtime.files import write_json
 
 AUDITED = ("ml-100k", "diginetica-cut", "beauty")
@@ -25,17 +26,12 @@ def audit(log: str, inputs: str) -> dict[str, Any]:
     return farzi.audit(summary, LOGS[log].paths, notify=print)
 
 
-def _cells(attack: dict[str, Any]) -> list[str]:
-    auc, rate = ([attack[key], *attack[f"{key}_interval"]] for key in ("auc", "true_positive_rate"))
-    return ["{:.2f} ({:.2f} to {:.2f})".format(*auc), "{:.1%} ({:.1%} to {:.1%})".format(*rate)]
-
-
 def main() -> None:
     """Run every audit, record the results, and fill the page."""
     results = {log: {kind: audit(log, kind) for kind in ("generated", "real")} for log in AUDITED}
     write_json(RESULTS / "leaks.json", results)
     rows = [
-        [LOGS[log].title, kind, name, *_cells(attack)]
+        [LOGS[log].title, kind, name, *table_cells(attack)]
         for log, kinds in results.items()
         for kind, result in kinds.items()
         for name, attack in result["attacks"].items()

@@ -268,6 +268,7 @@ def audit(
 ) -> None:
     """Hold users out, and test whether such a summary tells its members from them."""
     import farzi
+    from farzi.experiments.attacks import table_cells
 
     given = ["audit", summary, data, reading, teacher, numbering, seed, device]
     with _snapshots(given) as snapshots, show_progress("Auditing") as progress:
@@ -292,9 +293,7 @@ def audit(
     header = "Attack on", "AUC", "Found at 1% false positives"
     table = Table(*header, caption=caption, box=box.SIMPLE_HEAD)
     for name, each in result["attacks"].items():
-        auc, rate = ([each[key], *each[f"{key}_interval"]] for key in ("auc", "true_positive_rate"))
-        cells = "{:.2f} ({:.2f} to {:.2f})".format(*auc), "{:.1%} ({:.1%} to {:.1%})".format(*rate)
-        table.add_row(name, *cells)
+        table.add_row(name, *table_cells(each))
     Console().print(table)
     print(result["verdict"])
 

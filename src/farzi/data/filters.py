@@ -42,7 +42,7 @@ def apply_filters(
 
     Tokens are counted over the first `counted_events` events: by default, all of them.
     """
-    counts = _count(corpus.tokens[:counted_events], len(corpus.vocabulary))
+    counts = count_tokens(corpus.tokens[:counted_events], len(corpus.vocabulary))
     common = counts >= filters.min_count
     kept = common.copy()
     kept[np.argsort(-counts, kind="stable")[filters.max_vocabulary or len(counts) :]] = False
@@ -71,7 +71,8 @@ def apply_filters(
     return _drop_unused_tokens(corpus), dropped
 
 
-def _count(tokens: Integers, vocabulary: int) -> Integers:
+def count_tokens(tokens: Integers, vocabulary: int) -> Integers:
+    """Return how often each token occurs, in memory that does not grow with the events."""
     pieces = (
         tokens[first : first + _COUNT_EVENTS] for first in range(0, len(tokens), _COUNT_EVENTS)
     )
@@ -85,7 +86,7 @@ def _keep_events(corpus: Corpus, kept: Mask) -> Corpus:
 
 
 def _drop_unused_tokens(corpus: Corpus) -> Corpus:
-    used = _count(corpus.tokens, len(corpus.vocabulary)) > 0
+    used = count_tokens(corpus.tokens, len(corpus.vocabulary)) > 0
     if used.all():
         return corpus
     renumber = (np.cumsum(used) - 1).astype(np.int32)

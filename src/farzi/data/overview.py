@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from farzi.data.dataset import Dataset
+from farzi.data.filters import count_tokens
 from farzi.data.sketches import sketch
 from farzi.runtime.files import settings_digest
 
@@ -34,6 +35,5 @@ def overview(dataset: Dataset) -> dict[str, Any]:
 def counts_hash(dataset: Dataset) -> str:
     """Return a hash of how often each id occurs, which no order and no split changes."""
     corpus = dataset.corpus
-    counts = np.zeros(dataset.vocabulary_size, np.int64)
-    np.add.at(counts, corpus.tokens, 1)
+    counts = count_tokens(corpus.tokens, dataset.vocabulary_size)
     return settings_digest(sorted(zip(map(str, corpus.vocabulary), counts.tolist(), strict=True)))

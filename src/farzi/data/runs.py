@@ -69,6 +69,10 @@ class RealRuns:
             self._hashes[filled : (filled := filled + len(hashes))] = hashes
         self._hashes.sort()
 
+    def holds(self, hashes: Hashes) -> NDArray[np.bool_]:
+        """Tell which of these hashes are those of real runs."""
+        return among(hashes, self._hashes)
+
     def found(self, rows: Integers) -> NDArray[np.bool_]:
         """Tell for each run along `rows` (count, length), by its first place, if it is real."""
-        return among(run_hashes(rows, self.length), self._hashes)
+        return self.holds(run_hashes(rows, self.length))

@@ -124,6 +124,11 @@ def cut_training_data(dataset: Dataset, share: float, seed: int) -> Dataset:
         return dataset
     usable = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.train_end >= 2))
     kept = usable[: max(1, round(share * len(usable)))]
+    return replace(training_only(dataset, kept), split={**dataset.split, "cut": [share, seed]})
+
+
+def training_only(dataset: Dataset, sequences: Integers) -> Dataset:
+    """Return the dataset with the training events of these sequences, and of no other."""
     train_end = np.zeros_like(dataset.train_end)
-    train_end[kept] = dataset.train_end[kept]
-    return replace(dataset, train_end=train_end, split={**dataset.split, "cut": [share, seed]})
+    train_end[sequences] = dataset.train_end[sequences]
+    return replace(dataset, train_end=train_end)

@@ -49,6 +49,12 @@ def verdict_of(attacks: Mapping[str, Mapping[str, Any]]) -> str:
     return f"A summary like this one gives members away by {' and by '.join(clauses)}."
 
 
+def table_cells(attack: Mapping[str, Any]) -> tuple[str, str]:
+    """Write an attack's AUC and its true-positive rate, each with its interval."""
+    auc, rate = ([attack[key], *attack[f"{key}_interval"]] for key in ("auc", "true_positive_rate"))
+    return "{:.2f} ({:.2f} to {:.2f})".format(*auc), "{:.1%} ({:.1%} to {:.1%})".format(*rate)
+
+
 def _measures(members: Floats, others: Floats) -> tuple[float, float]:
     """A tie counts half for the AUC, and never as a find."""
     others = np.sort(others)

@@ -164,7 +164,7 @@ class _Maker:
         recipe, judge = for_students(recipe, self._runner.dataset), self._students.judge
         start = partial(self.work, plan)
         search = SizeSearch(self._runner, judge, self._options["masked"], start, recipe)
-        return search.run(plan.settings, plan.settings.shape.length)
+        return search.run(plan.settings)
 
     def work(self, plan: Plan, settings: Distillation) -> Work:
         """Return the work that makes a plan's summary, with these settings in place of its own."""

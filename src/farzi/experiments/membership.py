@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from farzi.data.dataset import Dataset, Integers
+from farzi.data.dataset import Dataset
 from farzi.data.runs import among, runs_in
+from farzi.data.samplers import training_only
 from farzi.data.sketches import agreement
 from farzi.errors import FarziError, require
 from farzi.experiments.attacks import attack_strength, verdict_of
@@ -53,11 +54,11 @@ def audit_twin(
     settings = _twin_settings(summary, seed)
     twins = []
     for group in (members, attackers):
-        runner = runner_for(_only(dataset, group))
+        runner = runner_for(training_only(dataset, group))
         models = _teacher_models(summary, runner, teachers, numbering)
         twins.append(_distilled(summary, runner, models, settings))
     members, others = members[:_MOST_TESTED], others[:_MOST_TESTED]
-    tested = _only(dataset, np.concatenate([members, others]))
+    tested = training_only(dataset, np.concatenate([members, others]))
     own, reference = _losses(runner_for(tested), twins, seed)
     scores = {
         "inputs": _longest_runs(tested, twins[0]),
@@ -72,12 +73,6 @@ def audit_twin(
         "held_out": len(others),
         "seed": seed,
     }
-
-
-def _only(dataset: Dataset, users: Integers) -> Dataset:
-    train_end = np.zeros_like(dataset.train_end)
-    train_end[users] = dataset.train_end[users]
-    return replace(dataset, train_end=train_end)
 
 
 def _twin_settings(summary: Summary, seed: int) -> Distillation:

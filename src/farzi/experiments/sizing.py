@@ -15,6 +15,7 @@ from farzi.data.sizes import MOST_EVENTS, Size
 from farzi.experiments.runner import Runner, Work
 from farzi.experiments.tuning import Option, full_data_options, lr_scales_of
 from farzi.models.factory import ModelFactory
+from farzi.runtime.devices import CPU
 from farzi.runtime.jobs import Job
 from farzi.runtime.progress import Progress, portion, silent
 from farzi.runtime.snapshots import Snapshot
@@ -88,9 +89,9 @@ class SizeSearch:
     start: Callable[[Distillation], Work]
     full_recipe: Recipe
 
-    def run(self, settings: Distillation, length: int) -> tuple[Attempt, dict[str, Any]]:
-        """Return the chosen attempt, with rows of `length`, and a record of the search."""
-        dataset, quality = self.runner.dataset, settings.quality
+    def run(self, settings: Distillation) -> tuple[Attempt, dict[str, Any]]:
+        """Return the chosen attempt, and a record of the search."""
+        dataset, quality, length = self.runner.dataset, settings.quality, settings.shape.length
         metric, sizes = headline_metric(dataset.corpus.kind), sizes_to_try(dataset, length, quality)
         full = self._full_data_value(metric) if quality else None
 
@@ -147,9 +148,11 @@ class SizeSearch:
 
 def coverage_warning(dataset: Dataset, summary: Summary) -> str | None:
     """Warn where over a tenth of validation histories end in a token that the summary lacks."""
-    last = Evaluator.for_checks(dataset, False, torch.device("cpu")).last_tokens()
+    if summary.tokens is None:
+        return None
+    last = Evaluator.for_checks(dataset, False, CPU).last_tokens()
     covered = float(np.isin(last, summary.input_tokens().numpy()).mean())
-    if covered >= 0.9 or summary.tokens is None:
+    if covered >= 0.9:
         return None
     places = np.argsort(np.argsort(-dataset.train_counts, kind="stable"))[last]
     # Repeats and, in text, common words take some of the positions.

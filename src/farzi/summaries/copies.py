@@ -18,9 +18,8 @@ def copied_share(dataset: Dataset, summary: Summary) -> float:
 
     It is 0 where the sequences are too short to hold such a run.
     """
-    tokens, lengths = summary.inputs().cpu().numpy(), summary.lengths.cpu().numpy()
-    used = np.arange(COPIED_RUN, tokens.shape[1] + 1) <= lengths[:, None]
-    return float(RealRuns(dataset).found(tokens)[used].mean()) if used.any() else 0.0
+    runs = runs_of(summary, COPIED_RUN)
+    return float(RealRuns(dataset).holds(runs).mean()) if len(runs) else 0.0
 
 
 def chance_matches(dataset: Dataset, summary: Summary) -> dict[str, Any]:
