@@ -96,14 +96,18 @@ def test_that_check_catches_a_batch_left_on_the_host_and_a_wait(
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("name", "form", "changes"), CASES)
-def test_an_outer_step_never_waits_for_the_gpu(dataset, name, form, changes):
+def test_an_outer_step_waits_for_the_gpu_only_to_read_the_replay_check(
+    dataset, name, form, changes
+):
     step = outer_step(dataset, torch.device("cuda"), name, form, **changes)
     step()
-    torch.cuda.set_sync_debug_mode("error")
+    torch.cuda.set_sync_debug_mode("warn")
     try:
-        gradients = step()
+        with pytest.warns(UserWarning, match="synchronizing") as waits:
+            gradients = step()
     finally:
         torch.cuda.set_sync_debug_mode("default")
+    assert len(waits) == 1
     assert all(gradient.is_cuda and gradient.isfinite().all() for gradient in gradients)
 
 

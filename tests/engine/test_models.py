@@ -18,7 +18,7 @@ from farzi.models.architecture import BUILT_IN, Architecture
 from farzi.models.builtin import Dropout
 from farzi.summaries.targets import HardTargets
 from farzi.training.batches import SummaryBatches
-from tests.engine.reference import distance, flat_gradient, probe, unrolled_adam
+from tests.engine.reference import distance, flat_gradient, plain_training, probe
 from tests.support import model_of
 
 VOCABULARY, LENGTH = 11, 6
@@ -112,7 +112,7 @@ def test_meta_gradient_matches_unrolled_autograd(name, form, sequences, device):
     torch.manual_seed(1)
     distributions = (summary.latent @ summary.decoder).softmax(dim=-1)
     with torch.backends.cudnn.flags(enabled=False):
-        plain = unrolled_adam(plain_loss, model.trainable(), distributions, 5, 0.01)
+        plain = plain_training(plain_loss, model.trainable(), distributions, 5, 0.01)
     assert distance(ours, flat_gradient(probe(plain), factors)) < 1e-8
 
 
@@ -200,7 +200,7 @@ def test_fast_paths_stay_exact_when_mixed_with_ordinary_operations():
 
         return flat_gradient(probe(train(loss, weights, x, steps=50, lr=0.01)), [x])
 
-    expected = gradient(unrolled_adam, plain_cross_entropy, torch.matmul)
+    expected = gradient(plain_training, plain_cross_entropy, torch.matmul)
     assert distance(gradient(farzi.unroll, cross_entropy, mix), expected) < 1e-8
 
 

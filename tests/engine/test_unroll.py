@@ -12,7 +12,7 @@ import farzi
 from farzi.engine.adjoints import Reversed
 from farzi.engine.schedule import forward_steps
 from farzi.engine.tape import current_tape
-from tests.engine.reference import distance, flat_gradient, probe, unrolled_adam
+from tests.engine.reference import distance, flat_gradient, plain_training, probe
 
 OPTIMIZERS = [
     ("adam", torch.optim.Adam, {}),
@@ -83,7 +83,7 @@ def test_gradients_for_data_weights_and_rates_match_finite_differences(name, _, 
     [{}, {"checkpoints": 1}, {"checkpoints": 3}, {"adjoint": "unrolled"}, {"adjoint": "reversed"}],
 )
 def test_every_adjoint_matches_plain_autograd_with_dropout(options):
-    expected = gradient(unrolled_adam, noisy_loss)
+    expected = gradient(plain_training, noisy_loss)
     assert distance(gradient(farzi.unroll, noisy_loss, **options), expected) < 1e-8
 
 
@@ -107,7 +107,7 @@ def test_one_learning_rate_gets_the_sum_of_the_steps_gradients():
     one = torch.tensor(0.05, dtype=torch.float64, requires_grad=True)
     ours = flat_gradient(probe(farzi.unroll(loss, weights, data, steps=5, lr=one)), [one])
     assert (
-        distance(ours, flat_gradient(probe(unrolled_adam(loss, weights, data, 5, one)), [one]))
+        distance(ours, flat_gradient(probe(plain_training(loss, weights, data, 5, one)), [one]))
         < 1e-10
     )
 
@@ -118,7 +118,7 @@ def test_windows_that_carry_state_equal_one_run():
         assert state.step == 4
         return farzi.unroll(function, weights, data, steps=steps - 4, lr=lr, state=state)
 
-    assert distance(gradient(in_windows), gradient(unrolled_adam)) < 1e-10
+    assert distance(gradient(in_windows), gradient(plain_training)) < 1e-10
 
 
 def test_a_detached_state_truncates_the_gradient():
@@ -135,7 +135,7 @@ def test_batches_made_outside_the_loss_give_the_same_gradient():
     def prepare(data, step):
         return {"x": data["x"].sin() * (step + 1), "y": data["y"]}
 
-    expected = gradient(unrolled_adam, lambda w, data, step: loss(w, prepare(data, step), step))
+    expected = gradient(plain_training, lambda w, data, step: loss(w, prepare(data, step), step))
     assert distance(gradient(farzi.unroll, batch=prepare, checkpoints=3), expected) < 1e-10
 
 
@@ -169,7 +169,7 @@ def test_a_users_module_with_stock_attention_and_gru(device):
 
     ours = run(farzi.unroll)
     with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
-        assert distance(ours, run(unrolled_adam)) < 1e-8
+        assert distance(ours, run(plain_training)) < 1e-8
 
 
 def test_an_embedding_row_that_no_step_uses_has_a_finite_gradient():
@@ -210,7 +210,7 @@ def test_a_loss_that_cannot_be_replayed_is_refused():
 
 
 def test_the_random_stream_ends_where_plain_training_leaves_it():
-    gradient(unrolled_adam, noisy_loss)
+    gradient(plain_training, noisy_loss)
     expected = torch.rand(3)
     gradient(farzi.unroll, noisy_loss, checkpoints=2)
     assert torch.equal(torch.rand(3), expected)
@@ -262,6 +262,12 @@ def test_no_more_steps_are_alive_than_the_budget_allows():
     [
         ({"steps": -1}, "steps"),
         ({"lr": [0.1, 0.2]}, "2 values for 12 steps"),
+        ({"lr": {"w": 0.1}}, r"no rate for \['b'\]"),
+        ({"lr": {"w": 0.1, "b": 0.1, "c": 0.1}}, r"names \['c'\]"),
+        ({"lr": {"w": torch.ones(3, 2), "b": 0.1}}, r"lr\['w'\] has 6 values"),
+        ({"lr": lambda step: {"w": 0.1, "b": 0.1}}, "a schedule for each name"),
+        ({"weight_decay": torch.ones(12)}, "weight_decay must be the same"),
+        ({"max_grad_norm": 0}, "max_grad_norm"),
         ({"optimizer": "lion"}, "lion"),
         ({"adjoint": "magic"}, "magic"),
         ({"checkpoints": 0}, "checkpoints"),

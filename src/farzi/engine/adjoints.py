@@ -1,27 +1,21 @@
 """Three ways to differentiate a training run, behind one interface."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from farzi.engine.guards import FirstOrderOnly, ReplayCheck, naming_missing_derivatives
+from farzi.engine.modes import twice_differentiable
 from farzi.engine.optimizers import Vectors
+from farzi.engine.reversal import Reversal
 from farzi.engine.schedule import steps_to_skip
-from farzi.engine.stepper import (
-    RandomState,
-    Record,
-    Reversal,
-    Stepper,
-    get_random_state,
-    set_random_state,
-    tensors_of,
-    twice_differentiable,
-    with_tensors,
-)
+from farzi.engine.side_effects import Moment, SideEffects
+from farzi.engine.stepper import Record, Stepper
 from farzi.errors import require
 
 _MOST_CHECKPOINTS = 100
@@ -54,7 +48,7 @@ class Checkpointed:
         # A checkpoint holds the vectors, a gradient, and about two more for the kernels' results.
         fitting = _CHECKPOINT_BYTES // ((len(vectors) + 3) * vectors[0].nbytes)
         budget = self.checkpoints or max(2, min(_MOST_CHECKPOINTS, fitting))
-        return _attach(_Checkpoints(budget), stepper, vectors)
+        return _attach(_Checkpoints(detached(stepper), budget), stepper, vectors)
 
 
 @dataclass
@@ -91,71 +85,97 @@ class Reversed:
 
     def train(self, stepper: Stepper, vectors: Vectors) -> Vectors:
         """Run every step, keeping only what is needed to undo it."""
-        return _attach(_Undoing(self), stepper, vectors)
+        return _attach(_Undoing(detached(stepper), self), stepper, vectors)
 
 
-class _History(Protocol):
+class _History(ABC):
     """Runs the steps forwards, then gives their records back from the last to the first."""
 
-    def forwards(self, stepper: Stepper, vectors: Vectors) -> Vectors: ...
+    def __init__(self, stepper: Stepper) -> None:
+        self.stepper = stepper
+        self.effects = SideEffects({tensor.device for tensor in stepper.inputs()})
 
-    def backwards(self, stepper: Stepper) -> Iterator[Record]: ...
+    @abstractmethod
+    def forwards(self, vectors: Vectors) -> Vectors:
+        """Return the final vectors."""
+
+    @abstractmethod
+    def backwards(self, check: ReplayCheck) -> Iterator[Record]:
+        """Yield each record, with the generators and the modules as its step found them."""
 
 
-class _Checkpoints:
-    def __init__(self, budget: int) -> None:
+class _Checkpoint(NamedTuple):
+    record: Record
+    before: Moment
+    after: Moment
+
+
+class _Checkpoints(_History):
+    def __init__(self, stepper: Stepper, budget: int) -> None:
+        super().__init__(stepper)
         self._budget = budget
-        self._kept: list[Record] = []
+        self._kept: list[_Checkpoint] = []
 
-    def forwards(self, stepper: Stepper, vectors: Vectors) -> Vectors:
-        self._start = vectors, get_random_state(stepper.device)
-        return self._advance(stepper, stepper.steps)
+    def forwards(self, vectors: Vectors) -> Vectors:
+        self._start = vectors, self.effects.save()
+        self._losses = vectors[0].new_empty(self.stepper.steps)
+        return self._advance(self.stepper.steps, None)
 
-    def backwards(self, stepper: Stepper) -> Iterator[Record]:
-        for step in reversed(range(stepper.steps)):
-            if not self._kept or self._kept[-1].step != step:
-                self._advance(stepper, step + 1)
-            yield self._kept.pop()
+    def backwards(self, check: ReplayCheck) -> Iterator[Record]:
+        for step in reversed(range(self.stepper.steps)):
+            if not self._kept or self._kept[-1].record.step != step:
+                self._advance(step + 1, check)
+            record, before, _ = self._kept.pop()
+            self.effects.restore(before)
+            yield record
 
-    def _advance(self, stepper: Stepper, end: int) -> Vectors:
+    def _advance(self, end: int, check: ReplayCheck | None) -> Vectors:
         """Run from the latest checkpoint to `end`, keeping the steps that the schedule names."""
-        step, (vectors, random) = 0, self._start
+        stepper, step, (vectors, moment) = self.stepper, 0, self._start
         if self._kept:
-            last = self._kept[-1]
-            step, random = last.step + 1, last.random_after
-            vectors = stepper.update(last.vectors, last.gradient, last.step)
-        set_random_state(random, stepper.device)
+            last, _, moment = self._kept[-1]
+            step, vectors = last.step + 1, stepper.update(last.vectors, last.gradient, last.step)
+        self.effects.restore(moment)
         while step < end:
-            for _ in range(steps_to_skip(end - step, self._budget - len(self._kept)) + 1):
+            skipped = steps_to_skip(end - step, self._budget - len(self._kept))
+            for turn in range(skipped + 1):
+                if skipped and turn == skipped:
+                    moment = self.effects.save()
                 record = stepper.run(vectors, step)
+                if check is None:
+                    self._losses[step] = record.loss.reshape(())
+                else:
+                    check.of_recomputed(self._losses[step], record.loss.reshape(()).to(vectors[0]))
                 vectors = stepper.update(vectors, record.gradient, step)
                 step += 1
-            self._kept.append(record)
+            self._kept.append(_Checkpoint(record, moment, self.effects.save()))
+            moment = self._kept[-1].after
         return vectors
 
 
-class _Undoing:
-    def __init__(self, report: Reversed) -> None:
+class _Undoing(_History):
+    def __init__(self, stepper: Stepper, report: Reversed) -> None:
+        super().__init__(stepper)
         self._report = report
-        self._random: list[RandomState] = []
+        self._moments: list[Moment] = []
 
-    def forwards(self, stepper: Stepper, vectors: Vectors) -> Vectors:
+    def forwards(self, vectors: Vectors) -> Vectors:
         self._first = vectors
-        for step in range(stepper.steps):
-            record = stepper.run(vectors, step)
-            self._random.append(record.random_before)
-            vectors = stepper.update(vectors, record.gradient, step)
+        for step in range(self.stepper.steps):
+            self._moments.append(self.effects.save())
+            vectors = self.stepper.update(vectors, self.stepper.run(vectors, step).gradient, step)
         self._last = vectors
         return vectors
 
-    def backwards(self, stepper: Stepper) -> Iterator[Record]:
-        vectors, optimizer = self._last, stepper.optimizer
+    def backwards(self, check: ReplayCheck) -> Iterator[Record]:
+        stepper, vectors = self.stepper, self._last
         for step in reversed(range(stepper.steps)):
-            weights = optimizer.earlier_weights(vectors, stepper.rates[step], stepper.count(step))
-            set_random_state(self._random[step], stepper.device)
+            weights = stepper.earlier_weights(vectors, step)
+            self.effects.restore(self._moments[step])
             record = stepper.run((weights,), step)
-            moments = optimizer.earlier_moments(vectors, weights, record.gradient)
+            moments = stepper.earlier_moments(vectors, record)
             vectors = (weights, *(moments if step else self._first[1:]))
+            self.effects.restore(self._moments[step])
             yield record._replace(vectors=vectors)
         trained = (self._last[0] - self._first[0]).norm().clamp_min(1e-30)
         drift = self._report.drift = float((vectors[0] - self._first[0]).norm() / trained)
@@ -169,47 +189,47 @@ class _Undoing:
 
 
 def detached(stepper: Stepper) -> Stepper:
-    """Return the stepper with its data and rates cut from the graph."""
-    data = with_tensors(stepper.data, [tensor.detach() for tensor in tensors_of(stepper.data)])
-    return replace(stepper, data=data, rates=stepper.rates.detach())
+    """Return the stepper with its data and settings cut from the graph."""
+    return stepper.with_inputs(x.detach() if x.requires_grad else x for x in stepper.inputs())
 
 
 def _attach(history: _History, stepper: Stepper, vectors: Vectors) -> Vectors:
-    inputs = (stepper.rates, *vectors, *tensors_of(stepper.data))
-    return tuple(_Training.apply(history, detached(stepper), len(vectors), *inputs))
+    return tuple(_Training.apply(history, len(vectors), *vectors, *stepper.inputs()))
 
 
 class _Training(torch.autograd.Function):
     """A whole training run as one node of the caller's graph."""
 
     @staticmethod
-    def forward(
-        ctx: Any, history: _History, stepper: Stepper, count: int, rates: Tensor, *inputs: Tensor
-    ) -> Vectors:
-        ctx.history, ctx.stepper, ctx.count = history, stepper, count
-        ctx.save_for_backward(rates, *inputs)
-        final = history.forwards(stepper, tuple(vector.detach() for vector in inputs[:count]))
+    def forward(ctx: Any, history: _History, count: int, *inputs: Tensor) -> Vectors:
+        ctx.history, ctx.count = history, count
+        ctx.save_for_backward(*inputs)
+        with history.effects.watching():
+            final = history.forwards(tuple(vector.detach() for vector in inputs[:count]))
         return tuple(vector.clone() for vector in final)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *adjoints: Tensor) -> tuple[Tensor | None, ...]:
-        _ = ctx.saved_tensors  # Raises if an input has been changed in place since the run.
-        stepper: Stepper = ctx.stepper
-        reversal = Reversal(stepper, adjoints, ctx.needs_input_grad[4 + ctx.count :])
-        random = get_random_state(stepper.device)
-        try:
-            with twice_differentiable():
-                for record in ctx.history.backwards(stepper):
-                    reversal.reverse(record)
-        finally:
-            set_random_state(random, stepper.device)
-        # Reading the error would make a GPU wait, so the check is the CPU's alone.
-        require(
-            stepper.device.type != "cpu" or reversal.replay_error < 1e-3,
-            "The loss gave another value when a step was run again, so its gradient would be "
-            "wrong. Choose batches from step, and draw random numbers from PyTorch's default "
-            "generator; or pass adjoint='unrolled'.",
-        )
-        gradients = (reversal.rate_gradient, *reversal.adjoints, *reversal.data_gradients())
-        return None, None, None, *gradients
+        inputs = ctx.saved_tensors  # This raises if one has been changed in place since the run.
+        gradients = _reverse(ctx.history, adjoints, ctx.needs_input_grad[2 + ctx.count :])
+        if torch.is_grad_enabled():
+            tied = (*inputs, *adjoints)
+            gradients = [x if x is None else FirstOrderOnly.apply(x, *tied) for x in gradients]
+        return None, None, *gradients
+
+
+@torch.no_grad()
+def _reverse(history: _History, adjoints: Vectors, needs: tuple[bool, ...]) -> list[Tensor | None]:
+    stepper = history.stepper
+    check = ReplayCheck(None if stepper.autocast.enabled else stepper.rates.dtype)
+    reversal = Reversal(stepper, tuple(each.detach() for each in adjoints), needs, check)
+    present = history.effects.save()
+    try:
+        with twice_differentiable(), stepper.autocast.applied(False), naming_missing_derivatives():
+            for record in history.backwards(check):
+                reversal.reverse(record)
+            gradients = [*reversal.adjoints, *reversal.input_gradients()]
+    finally:
+        history.effects.restore(present)
+    check.enforce()
+    return gradients

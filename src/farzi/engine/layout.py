@@ -22,7 +22,8 @@ class Layout:
         for name, tensor in weights.items():
             require(
                 isinstance(tensor, Tensor) and tensor.is_floating_point(),
-                f"weights[{name!r}] is not a floating-point tensor: pass it in data instead.",
+                f"weights[{name!r}] is not a floating-point tensor. Leave a buffer in its "
+                "module, and pass anything else in data.",
             )
             require(
                 (tensor.dtype, tensor.device) == (first.dtype, first.device),
@@ -40,3 +41,8 @@ class Layout:
         """Return each weight as a view of the vector."""
         pieces = zip(self.shapes.items(), flat.split(self._sizes), strict=True)
         return {name: piece.view(shape) for (name, shape), piece in pieces}
+
+    def spread(self, values: Tensor) -> Tensor:
+        """Repeat one value for each weight over that weight's part of the vector."""
+        pairs = zip(values.unbind(), self._sizes, strict=True)
+        return torch.cat([value.expand(size) for value, size in pairs])

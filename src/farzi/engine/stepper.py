@@ -1,22 +1,23 @@
-"""One training step: forwards, and in reverse."""
+"""One training step, forwards."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from farzi.engine.guards import closure_error, inspect_graph, unchanged, watching_recomputation
 from farzi.engine.layout import Layout, Weights
-from farzi.engine.optimizers import Optimizer, Vectors
-from farzi.engine.tape import Sink, Tape
-from farzi.errors import FarziError, require
+from farzi.engine.modes import Autocast, SoundSecondDerivatives
+from farzi.engine.nesting import tensors_of, with_tensors
+from farzi.engine.optimizers import Optimizer, Setting, Vectors, clipped
+from farzi.engine.tape import Tape
+from farzi.errors import require
 
 Loss = Callable[[Weights, Any, int], Tensor]
 Batcher = Callable[[Any, int], Any]
-RandomState = tuple[Tensor, ...]
 
 
 class Record(NamedTuple):
@@ -27,69 +28,22 @@ class Record(NamedTuple):
     loss: Tensor
     gradient: Tensor
     tape: Tape
-    random_before: RandomState
-    random_after: RandomState
 
 
-def tensors_of(data: Any) -> list[Tensor]:
-    """Return the tensors in `data`, which is a tensor or a dict."""
-    values = data.values() if isinstance(data, Mapping) else [data]
-    return [value for value in values if isinstance(value, Tensor)]
+class Usage:
+    """How often each weight has been skipped. As in `torch.optim`, one with no gradient rests."""
 
+    def __init__(self, steps: int, skipped: Sequence[int]) -> None:
+        self.earlier_steps = steps
+        self.skipped = [tuple(skipped)]
+        """This holds each weight's count before the run, and after each of its steps."""
 
-def with_tensors(data: Any, tensors: Iterable[Tensor]) -> Any:
-    """Return `data` with its tensors replaced, in the order of `tensors_of`."""
-    supply = iter(tensors)
-    if isinstance(data, Mapping):
-        return {k: next(supply) if isinstance(v, Tensor) else v for k, v in data.items()}
-    return next(supply) if isinstance(data, Tensor) else data
-
-
-def get_random_state(device: torch.device) -> RandomState:
-    """Return the state of the generators that a step on `device` may use."""
-    if device.type == "cuda":
-        return torch.get_rng_state(), torch.cuda.get_rng_state(device)
-    return (torch.get_rng_state(),)
-
-
-def set_random_state(state: RandomState, device: torch.device) -> None:
-    """Restore what `get_random_state` returned."""
-    torch.set_rng_state(state[0])
-    if device.type == "cuda":
-        torch.cuda.set_rng_state(state[1], device)
-
-
-@contextmanager
-def twice_differentiable() -> Iterator[None]:
-    """Turn off fused attention and cuDNN, whose kernels have no second derivative."""
-    was_enabled = torch.backends.cudnn.enabled
-    torch.backends.cudnn.enabled = False
-    try:
-        with sdpa_kernel(SDPBackend.MATH):
-            yield
-    finally:
-        torch.backends.cudnn.enabled = was_enabled
-
-
-def _refuse_closures(loss: Tensor, weights: Tensor) -> None:
-    """Raise if `loss` depends on a tensor that needs a gradient, other than `weights`."""
-    pending, seen = [loss.grad_fn], set()
-    while pending:
-        node = pending.pop()
-        if node is None or node in seen:
-            continue
-        seen.add(node)
-        leaf = getattr(node, "variable", weights)
-        if leaf is not weights:
-            raise _closure_error(leaf)
-        pending.extend(parent for parent, _ in node.next_functions)
-
-
-def _closure_error(tensor: Tensor) -> FarziError:
-    return FarziError(
-        f"A tensor of shape {tuple(tensor.shape)} needs a gradient but reaches the loss by "
-        "closure, so it would get none. Pass it in data or in weights, or detach it."
-    )
+    def note(self, step: int, unused: Sequence[bool]) -> None:
+        """Record which weights a step left out, if it is being run for the first time."""
+        if step + 1 == len(self.skipped):
+            before = self.skipped[-1]
+            after = tuple(map(sum, zip(before, unused, strict=True)))
+            self.skipped.append(after if any(unused) else before)
 
 
 @dataclass
@@ -101,132 +55,106 @@ class Stepper:
     layout: Layout
     optimizer: Optimizer
     data: Any
-    rates: Tensor  # (steps,)
-    earlier_steps: int  # taken by the optimiser before this run
+    rates: Tensor  # (steps,), or (steps, weights)
+    max_grad_norm: Setting | None
+    usage: Usage
+    autocast: Autocast
 
     @property
     def steps(self) -> int:
         """Return the number of steps in this run."""
         return len(self.rates)
 
-    @property
-    def device(self) -> torch.device:
-        """Return the device of the weights."""
-        return self.rates.device
+    def inputs(self) -> list[Tensor]:
+        """Return the tensors of the data and of the settings, any of which may need a gradient."""
+        return tensors_of((self.rates, self.optimizer, self.max_grad_norm, self.data))
 
-    def count(self, step: int) -> int:
-        """Return the optimiser's own number for a step, counting from 1 over all its runs."""
-        return self.earlier_steps + step + 1
-
-    def update(self, vectors: Vectors, gradient: Tensor, step: int) -> Vectors:
-        """Apply a step's gradient at that step's rate."""
-        return self.optimizer.update(vectors, gradient, self.rates[step], self.count(step))
+    def with_inputs(self, tensors: Iterable[Tensor]) -> "Stepper":
+        """Return the same run on other tensors, in the order of `inputs`."""
+        own = self.rates, self.optimizer, self.max_grad_norm, self.data
+        rates, optimizer, norm, data = with_tensors(own, tensors)
+        return replace(self, rates=rates, optimizer=optimizer, max_grad_norm=norm, data=data)
 
     def batch_at(self, step: int) -> Any:
         """Return the data that the loss gets at a step."""
-        return self.data if self.batch is None else self.batch(self.data, step)
+        with self.autocast.applied(True):
+            return self.data if self.batch is None else self.batch(self.data, step)
 
     def differentiate(
         self, weights: Tensor, batch: Any, step: int, *, keep_graph: bool
     ) -> tuple[Tensor, Tensor]:
-        """Return the loss, and its gradient for the flat `weights`."""
-        loss = self.loss(self.layout.unflatten(weights), batch, step)
+        """Return the loss, and its gradient for the flat `weights`, after any clipping."""
+        named, first_time = self.layout.unflatten(weights), step + 1 == len(self.usage.skipped)
+        pieces = list(named.values())
+        with watching_recomputation() if first_time and not step else nullcontext():
+            with unchanged(weights), SoundSecondDerivatives() if keep_graph else nullcontext():
+                loss = self._loss_at(named, batch, step)
+            if first_time:
+                inspect_graph(loss, weights, closures_allowed=keep_graph)
+            found = torch.autograd.grad(loss, pieces, create_graph=keep_graph, allow_unused=True)
+        self.usage.note(step, [part is None for part in found])
+        parts = [
+            piece.new_zeros(piece.numel()) if part is None else part.to_dense().reshape(-1)
+            for piece, part in zip(pieces, found, strict=True)
+        ]
+        return loss.detach(), clipped(torch.cat(parts), self.max_grad_norm)
+
+    def run(self, vectors: Vectors, step: int) -> Record:
+        """Compute a step's gradient. The stepper's inputs must be detached."""
+        tape = Tape()
+        with torch.enable_grad(), tape.playing():
+            batch = self.batch_at(step)
+            for tensor in tensors_of(batch) if self.batch else ():
+                if tensor.requires_grad:
+                    raise closure_error(tensor)
+            weights = vectors[0].detach().requires_grad_()
+            loss, gradient = self.differentiate(weights, batch, step, keep_graph=False)
+        return Record(step, vectors, loss, gradient, tape)
+
+    def update(self, vectors: Vectors, gradient: Tensor, step: int) -> Vectors:
+        """Apply a step's gradient at that step's rate."""
+        following = self.optimizer.update(vectors, gradient, self._rate(step), self._count(step))
+        return self._where_used(step, following, vectors)
+
+    def earlier_weights(self, vectors: Vectors, step: int) -> Tensor:
+        """Undo a step on the weights."""
+        weights = self.optimizer.earlier_weights(vectors, self._rate(step), self._count(step))
+        return self._where_used(step, (weights,), vectors[:1])[0]
+
+    def earlier_moments(self, vectors: Vectors, record: Record) -> Vectors:
+        """Undo a step on the moments, given the weights and the gradient that it started from."""
+        moments = self.optimizer.earlier_moments(vectors, record.vectors[0], record.gradient)
+        return self._where_used(record.step, moments, vectors[1:])
+
+    def _loss_at(self, weights: Weights, batch: Any, step: int) -> Tensor:
+        with self.autocast.applied(True):
+            loss = self.loss(weights, batch, step)
         require(
             isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad,
             "loss must return one number, as a tensor computed from the weights that it is given.",
         )
-        if not keep_graph:
-            _refuse_closures(loss, weights)
-        (gradient,) = torch.autograd.grad(loss, weights, create_graph=keep_graph)
-        return loss.detach(), gradient
+        return loss
 
-    def run(self, vectors: Vectors, step: int) -> Record:
-        """Compute a step's gradient. `self.data` must be detached."""
-        tape, random_before = Tape(), get_random_state(self.device)
-        with torch.enable_grad(), tape.playing():
-            batch = self.batch_at(step)
-            for tensor in tensors_of(batch):
-                if tensor.requires_grad:
-                    raise _closure_error(tensor)
-            weights = vectors[0].detach().requires_grad_()
-            loss, gradient = self.differentiate(weights, batch, step, keep_graph=False)
-        random_after = get_random_state(self.device)
-        return Record(step, vectors, loss, gradient, tape, random_before, random_after)
+    def _rate(self, step: int) -> Tensor:
+        return self.rates[step] if self.rates.dim() == 1 else self.layout.spread(self.rates[step])
 
+    def _count(self, step: int) -> int | Tensor:
+        """Return the optimiser's own number for a step, counting from 1 over all its runs."""
+        count, skipped = self.usage.earlier_steps + step + 1, self.usage.skipped[step]
+        if not any(skipped):
+            return count
+        return self._for_each_element([count - each for each in skipped], torch.float32)
 
-class Reversal:
-    """The gradients of one backward pass, gathered from the last step to the first."""
+    def _where_used(self, step: int, changed: Vectors, earlier: Vectors) -> Vectors:
+        before, after = self.usage.skipped[step : step + 2]
+        if before == after:
+            return changed
+        same = [a == b for a, b in zip(before, after, strict=True)]
+        used = self._for_each_element(same, torch.bool)
+        return tuple(torch.where(used, *pair) for pair in zip(changed, earlier, strict=True))
 
-    def __init__(
-        self, stepper: Stepper, adjoints: Vectors, data_needs_gradient: Iterable[bool]
-    ) -> None:
-        self.stepper = stepper
-        self.adjoints = adjoints
-        self.rate_gradient = torch.zeros_like(stepper.rates)
-        self.replay_error = stepper.rates.new_zeros(())
-        needs = zip(tensors_of(stepper.data), data_needs_gradient, strict=True)
-        self._leaves = [tensor.detach().requires_grad_(need) for tensor, need in needs]
-        self._sinks = _sinks_for(self._leaves)
-
-    def reverse(self, record: Record) -> None:
-        """Carry the adjoints back over one step: one Hessian-vector product."""
-        stepper, step = self.stepper, record.step
-        set_random_state(record.random_before, stepper.device)
-        with torch.enable_grad():
-            data = with_tensors(stepper.data, self._leaves)
-            if stepper.batch is None:
-                self._reverse_on(record, data, self._sinks)
-                return
-            batch = stepper.batch(data, step)
-            derived = tensors_of(batch)
-            leaves = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in derived]
-            sinks = _sinks_for(leaves)
-            self._reverse_on(record, with_tensors(batch, leaves), sinks)
-        flows = zip(derived, _totals(leaves, sinks), strict=True)
-        reached = [(tensor, total) for tensor, total in flows if total is not None]
-        if reached:
-            outputs, totals = zip(*reached, strict=True)
-            _pull_back(outputs, totals, [], self._leaves, self._sinks)
-
-    def data_gradients(self) -> list[Tensor | None]:
-        """Return the gradient so far for each tensor of the data, or None if it has none."""
-        return _totals(self._leaves, self._sinks)
-
-    def _reverse_on(self, record: Record, batch: Any, sinks: dict[int, Sink]) -> None:
-        stepper, step = self.stepper, record.step
-        vectors = tuple(vector.detach().requires_grad_() for vector in record.vectors)
-        rate = stepper.rates[step].detach().requires_grad_()
-        with record.tape.playing(sinks):
-            loss, gradient = stepper.differentiate(vectors[0], batch, step, keep_graph=True)
-        error = ((loss - record.loss).abs() / (record.loss.abs() + 1e-6)).reshape(())
-        self.replay_error = torch.fmax(self.replay_error, error)
-        following = stepper.optimizer.update(vectors, gradient, rate, stepper.count(step))
-        record.tape.reversing = True
-        *adjoints, self.rate_gradient[step] = _pull_back(
-            following, self.adjoints, [*vectors, rate], tensors_of(batch), sinks
-        )
-        self.adjoints = tuple(adjoints)
-
-
-def _sinks_for(leaves: list[Tensor]) -> dict[int, Sink]:
-    return {id(leaf): Sink(leaf.detach()) for leaf in leaves if leaf.requires_grad}
-
-
-def _totals(leaves: list[Tensor], sinks: dict[int, Sink]) -> list[Tensor | None]:
-    return [sinks[id(leaf)].total() if leaf.requires_grad else None for leaf in leaves]
-
-
-def _pull_back(
-    outputs: Vectors,
-    adjoints: Vectors,
-    inputs: list[Tensor],
-    leaves: list[Tensor],
-    sinks: dict[int, Sink],
-) -> Vectors:
-    """Return the gradients for `inputs`, and add those for `leaves` to their sinks."""
-    leaves = [leaf for leaf in leaves if leaf.requires_grad]
-    gradients = torch.autograd.grad(outputs, inputs + leaves, adjoints, allow_unused=True)
-    for leaf, gradient in zip(leaves, gradients[len(inputs) :], strict=True):
-        if gradient is not None:
-            sinks[id(leaf)].add(gradient)
-    return gradients[: len(inputs)]
+    def _for_each_element(self, values: Sequence[int], dtype: torch.dtype) -> Tensor:
+        if dtype.is_floating_point:
+            dtype = torch.promote_types(dtype, self.rates.dtype)
+        tensor = torch.tensor(values, dtype=dtype).to(self.rates.device, non_blocking=True)
+        return self.layout.spread(tensor)

@@ -9,6 +9,7 @@ a large data tensor.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 import torch
@@ -88,6 +89,7 @@ class Tape:
         self._memos: list[Memo] = []
         self._cursor = 0
         self._sinks: dict[int, Sink] = {}
+        self._samples: list[list[Tensor]] = []  # for the first play and for the latest
 
     @contextmanager
     def playing(self, sinks: dict[int, Sink] | None = None) -> Iterator[None]:
@@ -96,22 +98,35 @@ class Tape:
         `sinks` maps the `id` of each data tensor that needs a gradient to its sink.
         """
         self.reversing, self._cursor, self._sinks = False, 0, sinks or {}
+        self._samples[1:] = [[]]
         token = _current.set(self)
         try:
             yield
         finally:
             _current.reset(token)
 
-    def next_memo(self) -> Memo:
-        """Return the memo of the step's next kernel call."""
+    def next_memo(self, *arguments: Tensor) -> Memo:
+        """Return the memo of the step's next kernel call, and note a sample of its arguments."""
+        if self._samples:
+            self._samples[-1].extend(map(_sample, arguments))
         if self._cursor == len(self._memos):
             self._memos.append(Memo())
         self._cursor += 1
         return self._memos[self._cursor - 1].rewind()
 
+    def arguments(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield samples of each argument of the kernels, as recorded and as last replayed."""
+        return zip_longest(self._samples[0], self._samples[-1], fillvalue=torch.empty(0))
+
     def sink_of(self, tensor: Tensor) -> Sink | None:
         """Return the sink of a data tensor, or None if it has none."""
         return self._sinks.get(id(tensor))
+
+
+def _sample(tensor: Tensor) -> Tensor:
+    """Copy the first element of each row, or the whole of a vector."""
+    column = tensor.detach()[..., 0] if tensor.dim() > 1 else tensor.detach()
+    return column.to(torch.promote_types(column.dtype, torch.float32), copy=True)
 
 
 _current: ContextVar[Tape | None] = ContextVar("tape", default=None)

@@ -36,7 +36,7 @@ def cross_entropy(hidden: Tensor, embedding: Tensor, targets: Tensor, weight: Te
     tensors, unchanged. Otherwise they, like a weight that needs one, take the plain path.
     """
     tape = current_tape()
-    memo, sink = tape.next_memo(), tape.sink_of(targets)
+    memo, sink = tape.next_memo(hidden, embedding, targets, weight), tape.sink_of(targets)
     if weight.requires_grad or (targets.requires_grad and sink is None):
         return plain_cross_entropy(hidden, embedding, targets, weight)
     hidden, weight = hidden.reshape(-1, hidden.shape[-1]), weight.reshape(-1)

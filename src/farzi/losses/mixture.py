@@ -14,7 +14,7 @@ def mix(distributions: Tensor, embedding: Tensor) -> Tensor:
     The fast path needs `distributions` to be a constant or one of `unroll`'s data tensors.
     """
     tape = current_tape()
-    memo, sink = tape.next_memo(), tape.sink_of(distributions)
+    memo, sink = tape.next_memo(distributions, embedding), tape.sink_of(distributions)
     if distributions.requires_grad and sink is None:
         return distributions @ embedding
     matrix = distributions.detach().reshape(-1, len(embedding))
@@ -30,7 +30,9 @@ class _Product(torch.autograd.Function):
         matrix, memo, _, _ = call
         ctx.save_for_backward(factor)
         ctx.transposed, ctx.call = transposed, call
-        product: Tensor = memo(lambda: (matrix.T if transposed else matrix) @ factor)
+        left = matrix.T if transposed else matrix
+        # With `out`, autocast leaves the product in the precision that its derivatives have.
+        product: Tensor = memo(lambda: torch.mm(left, factor, out=factor.new_empty(0)))
         return product.clone()
 
     @staticmethod

@@ -66,11 +66,13 @@ class InnerStudent:
         """Return all that a new student of the same seed needs in order to go on from here."""
         moments = self.state.moments if self.state else {}
         tensors = {"weights": self.weights, "moments": moments, "buffers": self.model.buffers()}
-        return {"seed": self.seed, "step": self.step, "tensors": tensors}
+        skipped = self.state.skipped if self.state else {}
+        return {"seed": self.seed, "step": self.step, "skipped": skipped, "tensors": tensors}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from what `state_dict` returned."""
         tensors = tree_map(lambda tensor: tensor.to(self.model.device), state["tensors"])
         self.weights = tensors["weights"]
-        self.state = OptimizerState(state["step"], tensors["moments"]) if state["step"] else None
+        optimizer = OptimizerState(state["step"], tensors["moments"], state.get("skipped", {}))
+        self.state = optimizer if optimizer.step else None
         self.model.load_state_dict(tensors["buffers"])

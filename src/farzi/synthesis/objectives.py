@@ -12,7 +12,7 @@ from torch import Tensor
 from farzi.data.dataset import Dataset
 from farzi.data.samplers import WindowSampler, training_events
 from farzi.engine.layout import Layout, Weights
-from farzi.engine.stepper import twice_differentiable
+from farzi.engine.modes import SoundSecondDerivatives, twice_differentiable
 from farzi.models.factory import ModelFactory
 from farzi.models.model import Model
 from farzi.runtime.devices import to_device
@@ -211,7 +211,7 @@ class GradientMatching(Objective):
             leaves, batch = [*weights.values()], batches.batch(batches.data, student.seed, inner)
             loss = self._real_loss(student.model, weights, inner)
             real = torch.autograd.grad(loss, leaves, materialize_grads=True)
-            with twice_differentiable():
+            with twice_differentiable(), SoundSecondDerivatives():
                 loss = batches.loss(student.model, batch, weights)
                 own = torch.autograd.grad(loss, leaves, create_graph=True, materialize_grads=True)
             pairs = zip(own, real, strict=True)
