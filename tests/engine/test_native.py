@@ -1,11 +1,12 @@
 """The C kernels, held against PyTorch's."""
 
+import functools
 import shutil
 
 import pytest
 import torch
 
-from farzi.losses import compiler, kernels, native
+from farzi.losses import kernels, native
 from farzi.losses.head import cross_entropy
 
 compiled = pytest.mark.skipif(
@@ -74,11 +75,25 @@ def test_a_state_that_is_not_finite_shows_in_the_loss_and_the_gradient(value):
     assert not torch.autograd.grad(loss, embedding)[0].isfinite().all()
 
 
-def test_without_a_compiler_pytorch_does_the_work(monkeypatch, tmp_path):
+@compiled
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [("no-such-cc", "No such file.*no-such-cc"), ("cc -fno-such-flag", "cc said: .*no-such-flag")],
+)
+def test_a_build_that_fails_is_explained_once_and_pytorch_does_the_work(
+    monkeypatch, command, reason
+):
     call = torch.randn(3, 4), torch.randn(5, 4), torch.arange(3), torch.ones(3)
     wanted = cross_entropy(*call)
-    monkeypatch.setenv("CC", str(tmp_path / "none"))
-    monkeypatch.setattr(native, "library", native.library.__wrapped__)
-    assert compiler.load_library(tmp_path.joinpath(native.__file__).with_name("head.c")) is None
-    assert not native.handles(*call)
-    torch.testing.assert_close(cross_entropy(*call), wanted)
+    monkeypatch.setenv("CC", command)
+    monkeypatch.setattr(native, "library", functools.cache(native.library.__wrapped__))
+    with pytest.warns(RuntimeWarning, match=reason) as told:
+        assert not native.handles(*call)
+        torch.testing.assert_close(cross_entropy(*call), wanted)
+    assert len(told) == 1
+
+
+@compiled
+def test_the_compiler_may_have_a_launcher_before_it(monkeypatch):
+    monkeypatch.setenv("CC", "env cc")
+    assert native.library.__wrapped__() is not None

@@ -4,8 +4,10 @@ import ctypes
 import hashlib
 import os
 import platform
+import shlex
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import torch
@@ -17,26 +19,40 @@ _X86_FLAGS = {"AVX2": ["-mavx2", "-mfma"], "AVX512": ["-mavx512f", "-mavx512dq",
 
 
 def load_library(source: Path) -> ctypes.CDLL | None:
-    """Return the compiled `source`, or None where it cannot be compiled or would be slow."""
-    machine = platform.machine().lower()
-    if machine in ("arm64", "aarch64"):
-        target = []
-    elif machine == "x86_64" and (level := torch.backends.cpu.get_cpu_capability()) in _X86_FLAGS:
-        target = _X86_FLAGS[level]
-    else:
-        return None
-    command = [os.environ.get("CC") or "cc", *_FLAGS, *target]
-    key = hashlib.sha256(repr([command, platform.system(), machine]).encode() + source.read_bytes())
+    """Return the compiled `source`. If it cannot be built, say why and return None."""
     try:
-        cache = cache_folder()
-        library = cache / f"{source.stem}-{key.hexdigest()[:16]}.so"
-        if not library.exists():
-            cache.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=cache) as folder:
-                built = Path(folder) / library.name
-                arguments = [*command, str(source), "-o", str(built), "-lm"]
-                subprocess.run(arguments, check=True, capture_output=True)
-                built.replace(library)
-        return ctypes.CDLL(str(library))
-    except (OSError, RuntimeError, subprocess.CalledProcessError):
-        return None
+        return ctypes.CDLL(str(_built(source)))
+    except subprocess.CalledProcessError as error:
+        lines = error.stderr.strip().splitlines() or [f"exit status {error.returncode}"]
+        reason = f"{error.cmd[0]} said: {next((x for x in lines if 'error' in x), lines[0])}"
+    except (OSError, RuntimeError, ValueError) as error:
+        reason = str(error)
+    warnings.warn(
+        f"Farzi's C kernels could not be built ({reason}), so PyTorch does their work, more "
+        "slowly. Name a C compiler in CC, or set FARZI_NATIVE=0 to do without them.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return None
+
+
+def _built(source: Path) -> Path:
+    command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *_processor_flags()]
+    key = repr([command, platform.system(), platform.machine()]).encode() + source.read_bytes()
+    library = cache_folder() / f"{source.stem}-{hashlib.sha256(key).hexdigest()[:16]}.so"
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
+            built = Path(folder) / library.name
+            arguments = [*command, str(source), "-o", str(built), "-lm"]
+            subprocess.run(arguments, check=True, capture_output=True, errors="replace")
+            built.replace(library)
+    return library
+
+
+def _processor_flags() -> list[str]:
+    if platform.machine().lower() in ("arm64", "aarch64"):
+        return []
+    if (level := torch.backends.cpu.get_cpu_capability()) not in _X86_FLAGS:
+        raise RuntimeError("they need an ARM processor, or an x86 one with AVX2")
+    return _X86_FLAGS[level]
