@@ -1,10 +1,11 @@
-"""The tables of the default summaries, from what `benchmarks.defaults` recorded."""
+"""The tables of the default summaries, from what `defaults` and `full_data` recorded."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from benchmarks.full_data import record_of
 from benchmarks.logs import LOGS
 from benchmarks.machine import RESULTS
 from benchmarks.pages import markdown_table
@@ -18,7 +19,10 @@ _STUDENTS = {"gru": "Untied GRU", "transformer": "Untied transformer", "tied": "
 def _records() -> Iterator[tuple[str, dict[str, Any]]]:
     for name, log in LOGS.items():
         if (path := RESULTS / "defaults" / f"{name}.json").exists():
-            yield log.title, read_json(path)
+            record = read_json(path)
+            for student in _STUDENTS:
+                record["students"][student]["full"] = read_json(record_of(name, student))
+            yield log.title, record
 
 
 def mean(study: dict[str, Any], metric: str = _METRIC) -> float:

@@ -2,21 +2,21 @@
 
     FARZI_TEST_DATA=FOLDER python -m benchmarks.defaults [LOG ...]
 
-All five logs take about four hours on two cores. Work is kept under `runs/defaults`, so it can stop
-and go on; delete that folder to measure anew. `benchmarks.results_page` then fills the docs.
+All five logs take several hours on two cores. Work is kept under `runs/defaults`, so it can stop
+and go on; delete that folder to measure anew. `benchmarks.results_page` then fills the docs, with
+the same students' scores from `benchmarks.full_data`.
 """
 
 import sys
 from dataclasses import asdict, replace
 
+from benchmarks.full_data import STUDENTS, full_recipe, student_of
 from benchmarks.logs import LOGS, dataset_of, default_summary
 from benchmarks.machine import RESULTS
 from benchmarks.tuning import MOVES, Study, longer
-from farzi import Architecture, Recipe, Summary
+from farzi import Architecture, Summary
 from farzi.data.samplers import draw_samples
 from farzi.experiments import baselines, comparison
-from farzi.experiments.default_teachers import default_recipe, dropout_for_density, for_students
-from farzi.experiments.tuning import Option
 from farzi.runtime.files import write_json
 from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import silent
@@ -25,33 +25,11 @@ from farzi.summaries.storage import file_bytes
 _PUBLISHED_SASREC = Architecture("sasrec", 64, 2, 1, 0.1)
 
 
-def students_of(log: str) -> dict[str, Architecture]:
-    """Return the students, with a dropout that suits this log's events for each item."""
-    dropout = dropout_for_density(dataset_of(log))
-    return {
-        "gru": Architecture("gru", 64, 1, 1, dropout),
-        "transformer": Architecture("untied-transformer", 64, 1, 2, dropout),
-        "tied": Architecture("sasrec", dropout=dropout),
-    }
-
-
-def _full_recipe(log: str) -> Recipe:
-    return for_students(default_recipe(dataset_of(log)), dataset_of(log))
-
-
-def full_data_study(log: str, student: Architecture) -> Study:
-    """Return the student on all the training data, starting from the teachers' recipe."""
-    return Study(log, student, [Option(None, _full_recipe(log))])
-
-
 def studies_of(log: str, summary: Summary) -> dict[tuple[str, str], Study]:
-    """Return each student on the summary and on the full data, and the GRU on two more rivals."""
-    dataset, students = dataset_of(log), students_of(log)
-    recipe, own = _full_recipe(log), baselines.summary_subject("summary", summary)
-    studies = {}
-    for name, student in students.items():
-        studies[name, "summary"] = Study(log, student, own.options)
-        studies[name, "full"] = full_data_study(log, student)
+    """Return each student on the summary, and the GRU on two of its rivals."""
+    dataset, students = dataset_of(log), {name: student_of(log, name) for name in STUDENTS}
+    recipe, own = full_recipe(log), baselines.summary_subject("summary", summary)
+    studies = {(name, "summary"): Study(log, each, own.options) for name, each in students.items()}
     samples = draw_samples(dataset, "random", summary.size, [summary.recipe.context])
     for rival in (
         baselines.equal_cost_subject(dataset, recipe, own),

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 import farzi
-from benchmarks.defaults import students_of
+from benchmarks.full_data import student_of
 from benchmarks.logs import dataset_of, default_summary
 from benchmarks.machine import RESULTS
 from benchmarks.pages import fill, markdown_table
@@ -82,7 +82,7 @@ def score(
             farzi.export(summary, path := Path(folder) / "rows.parquet", rows=rows, seed=seed)
             summary = summary_from_export(summary, path)
     validation, test = (Evaluator(dataset, part, True, CPU) for part in ("validation", "test"))
-    student = ModelFactory.of(students_of(LOG)["gru"], dataset.corpus, summary.recipe.context)
+    student = ModelFactory.of(student_of(LOG, "gru"), dataset.corpus, summary.recipe.context)
     run = fit(student, summary, summary.recipe, validation, seed=seed, checks=8)
     return test.score(run.model(student, CPU)).value("ndcg_at_100")
 

@@ -2,8 +2,8 @@
 
     FARZI_TEST_DATA=FOLDER python -m benchmarks.small_files
 
-Students are tuned as in `benchmarks.defaults`, whose record it needs. It rewrites the first table
-in docs/rank.md.
+Students are tuned as in `benchmarks.full_data`, whose records it needs. It rewrites the first
+table in docs/rank.md.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ import torch
 
 import farzi
 from benchmarks.default_tables import mean, spread
-from benchmarks.defaults import students_of
+from benchmarks.full_data import record_of, student_of
 from benchmarks.logs import LOGS, default_summary
 from benchmarks.machine import RESULTS
 from benchmarks.pages import fill, markdown_table
@@ -36,7 +36,7 @@ def main() -> None:
     )
     summaries = [(default, "float32"), (default.to("cpu", torch.int8), "int8"), (small, "int8")]
     studies = [
-        Study(LOG, students_of(LOG)[name], [Option(summary, summary.recipe)])
+        Study(LOG, student_of(LOG, name), [Option(summary, summary.recipe)])
         for summary, _ in summaries
         for name in STUDENTS
     ]
@@ -52,13 +52,13 @@ def main() -> None:
         for summary, precision in summaries
     ]
     write_json(RESULTS / "small-files.json", records)
-    full = read_json(RESULTS / "defaults" / f"{LOG}.json")["students"]
+    full = {name: read_json(record_of(LOG, name)) for name in STUDENTS}
     rows = [
         [
             *(record[key] for key in ("size", "rank", "precision")),
             in_bytes(record["bytes"]),
             *(
-                f"{spread(study)} ({mean(study) / mean(full[name]['full']):.1%})"
+                f"{spread(study)} ({mean(study) / mean(full[name]):.1%})"
                 for name, study in record["students"].items()
             ),
         ]

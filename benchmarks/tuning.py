@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.logs import WORK, dataset_of
-from farzi import Architecture, Recipe
+from farzi import Architecture, Recipe, Summary
 from farzi.experiments.tuning import Option
 from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import CPU
@@ -18,29 +18,56 @@ from farzi.training.fitting import Trajectory, fit
 
 SEEDS = (0, 1, 2)
 
-Move = Callable[[Recipe], Recipe]
-
 _CHECKS = 4
+_DROPOUT_STEP = 0.15
 
 
-def more_decay(recipe: Recipe) -> Recipe:
+class Trial(NamedTuple):
+    """A student with one way to train it: on a summary, or on the full data if that is None."""
+
+    student: Architecture
+    summary: Summary | None
+    recipe: Recipe
+
+    def changed(self, **settings: Any) -> "Trial":
+        """Return it with these settings in its recipe."""
+        return self._replace(recipe=replace(self.recipe, **settings))
+
+    @property
+    def dropout(self) -> float:
+        """Return the rate that the student trains with."""
+        return round(self.student.dropout * self.recipe.dropout_scale, 2)
+
+    def with_dropout(self, rate: float) -> "Trial":
+        """Return it with another rate of dropout, or unchanged if that rate is below zero."""
+        if rate < 0:
+            return self
+        student = replace(self.student, dropout=round(rate, 2))
+        return self._replace(student=student).changed(dropout_scale=1.0)
+
+
+Move = Callable[[Trial], Trial]
+
+
+def more_decay(trial: Trial) -> Trial:
     """Regularise more."""
-    return replace(recipe, weight_decay=4 * recipe.weight_decay)
+    return trial.changed(weight_decay=4 * trial.recipe.weight_decay)
 
 
-def smaller_batches(recipe: Recipe) -> Recipe:
+def smaller_batches(trial: Trial) -> Trial:
     """Take twice the steps at the same cost. On real data the windows shrink with the batch."""
+    recipe = trial.recipe
     context = recipe.context // 2 if recipe.context >= 50 else recipe.context
     batch = recipe.batch_events // 2
-    return replace(recipe, steps=2 * recipe.steps, batch_events=batch, context=context)
+    return trial.changed(steps=2 * recipe.steps, batch_events=batch, context=context)
 
 
-def longer(recipe: Recipe) -> Recipe:
+def longer(trial: Trial) -> Trial:
     """Train for twice as long."""
-    return replace(recipe, steps=2 * recipe.steps)
+    return trial.changed(steps=2 * trial.recipe.steps)
 
 
-MOVES = (more_decay, smaller_batches)
+MOVES = (more_decay, smaller_batches, longer)
 
 
 @dataclass(frozen=True)
@@ -51,13 +78,13 @@ class Study:
         log: the log's name.
         student: its model.
         options: the ways to begin, of which validation chooses one.
-        moves: the changes to try in turn, after two other rates. With None, nothing is tuned.
+        moves: the changes to try in turn, after the learning rate and the dropout.
     """
 
     log: str
     student: Architecture
     options: Sequence[Option]
-    moves: Sequence[Move] | None = MOVES
+    moves: Sequence[Move] = MOVES
 
     def run(self, progress: Progress = silent) -> dict[str, Any]:
         """Tune with the first seed, and only then score every seed's student on test data."""
@@ -67,40 +94,45 @@ class Study:
         positions = batches_of(chosen.summary, dataset, chosen.recipe, CPU).positions
         return {
             "recipe": asdict(chosen.recipe),
+            "dropout": chosen.dropout,
             "cost": round(chosen.recipe.steps * positions),
             "validation": [run.value for run in runs],
-            "test": [test.score(run.model(self._factory(), CPU)).metrics() for run in runs],
+            "test": [test.score(run.model(self._factory(chosen), CPU)).metrics() for run in runs],
         }
 
-    def tuned(self) -> Option:
-        """Keep each change that validation prefers: half the rate, another rate, then the moves."""
+    def tuned(self) -> Trial:
+        """Keep each change that validation prefers.
 
-        def best(*options: Option) -> Option:
-            return max(options, key=lambda option: self._trained(option, SEEDS[0]).value)
+        Half the rate is tried, then half again if that helped and else twice the rate; then more
+        dropout, and less if that did not help; then each of the moves.
+        """
 
-        first = best(*self.options)
-        if self.moves is None:
-            return first
-        chosen = best(first, first.scaled(0.5))
-        chosen = best(chosen, chosen.scaled(2.0 if chosen is first else 0.5))
+        def best(*trials: Trial) -> Trial:
+            return max(trials, key=lambda trial: self._trained(trial, SEEDS[0]).value)
+
+        first = best(*(Trial(self.student, *option) for option in self.options))
+        rated = best(first, first.changed(lr=first.recipe.lr / 2))
+        rated = best(rated, rated.changed(lr=rated.recipe.lr * (2 if rated is first else 0.5)))
+        chosen = best(rated, rated.with_dropout(rated.dropout + _DROPOUT_STEP))
+        if chosen is rated:
+            chosen = best(rated, rated.with_dropout(rated.dropout - _DROPOUT_STEP))
         for move in self.moves:
-            chosen = best(chosen, chosen._replace(recipe=move(chosen.recipe)))
+            chosen = best(chosen, move(chosen))
         return chosen
 
-    def _factory(self) -> ModelFactory:
-        return ModelFactory.of(self.student, dataset_of(self.log).corpus, Recipe.context)
+    def _factory(self, trial: Trial) -> ModelFactory:
+        return ModelFactory.of(trial.student, dataset_of(self.log).corpus, Recipe.context)
 
-    def _trained(self, option: Option, seed: int) -> Trajectory:
+    def _trained(self, trial: Trial, seed: int) -> Trajectory:
         dataset, cache = dataset_of(self.log), Cache(WORK / "students")
-        data = dataset.digest, option.summary and option.summary.digest()
-        key = settings_digest([*data, asdict(self.student), asdict(option.recipe), seed])
+        student, summary, recipe = trial
+        data = dataset.digest, summary and summary.digest()
+        key = settings_digest([*data, asdict(student), asdict(recipe), seed])
         if tree := cache.load(key):
             return Trajectory.from_tree(tree)
         validation = Evaluator.for_checks(dataset, dataset.masks_seen("auto"), CPU)
-        run = fit(self._factory(), *option, validation, seed=seed, checks=_CHECKS)
+        run = fit(self._factory(trial), summary, recipe, validation, seed=seed, checks=_CHECKS)
         cache.save(key, run.keeping(run.best).as_tree())
-        described = self.log, self.student.name, option.summary and option.summary.size
-        print(
-            *described, *vars(option.recipe).values(), f"seed {seed}: {run.value:.2f}", flush=True
-        )
+        described = self.log, student.name, summary and summary.size, *vars(recipe).values()
+        print(*described, f"dropout {trial.dropout}, seed {seed}: {run.value:.2f}", flush=True)
         return run

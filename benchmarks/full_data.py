@@ -1,0 +1,54 @@
+"""Tuned students on the full data of each public log, against which summaries are measured.
+
+    FARZI_TEST_DATA=FOLDER python -m benchmarks.full_data [LOG ...]
+
+No summary affects these, so each is recorded in a file of its own, and is trained only if that
+file is missing.
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+from benchmarks.logs import LOGS, dataset_of
+from benchmarks.machine import RESULTS
+from benchmarks.tuning import Study
+from farzi import Architecture, Recipe
+from farzi.experiments.default_teachers import default_recipe, dropout_for_density, for_students
+from farzi.experiments.tuning import Option
+from farzi.runtime.files import write_json
+from farzi.runtime.jobs import Job, run_jobs
+from farzi.runtime.progress import Progress, silent
+
+STUDENTS = {
+    "gru": ("gru", 64, 1, 1),
+    "transformer": ("untied-transformer", 64, 1, 2),
+    "tied": ("sasrec", 32, 1, 1),
+}
+
+
+def student_of(log: str, name: str) -> Architecture:
+    """Return a student, with a dropout to start from that suits this log's events for each item."""
+    return Architecture(*STUDENTS[name], dropout_for_density(dataset_of(log)))
+
+
+def full_recipe(log: str) -> Recipe:
+    """Return the recipe that tuning starts from on the full data, which is the teachers'."""
+    return for_students(default_recipe(dataset_of(log)), dataset_of(log))
+
+
+def record_of(log: str, name: str) -> Path:
+    """Return the file that holds a student's scores on the full data."""
+    return RESULTS / "full-data" / f"{log}-{name}.json"
+
+
+def measure(log: str, name: str, progress: Progress = silent) -> None:
+    """Tune and score one student, unless it is on record."""
+    if not record_of(log, name).exists():
+        study = Study(log, student_of(log, name), [Option(None, full_recipe(log))])
+        write_json(record_of(log, name), study.run())
+
+
+if __name__ == "__main__":
+    wanted = [(log, name) for log in sys.argv[1:] or LOGS for name in STUDENTS]
+    run_jobs([Job(partial(measure, *each)) for each in wanted], None, silent)
