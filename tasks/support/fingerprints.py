@@ -34,12 +34,12 @@ _PLUMBING = {
 }
 """These decide how a stage runs, and not what it computes."""
 _RESOURCES = {
-    "farzi.losses.native": "losses/head.c",
+    "farzi.native.compiler": "native/*.[ch]",
     "farzi.report.templates": "report/base.html",
     "farzi.report.page": "report/page.html",
     "farzi.report.ridge": "report/ridge.html",
 }
-"""This is the file that each of these modules reads."""
+"""These are the files that each of these modules reads."""
 
 
 def fingerprint(workspace: Workspace, parameters: Parameters, stage: str) -> str:
@@ -48,7 +48,9 @@ def fingerprint(workspace: Workspace, parameters: Parameters, stage: str) -> str
     if stage in STAGES_WITH_JOBS:  # Their data reaches them through the context.
         modules |= imported_by("farzi.tasks.support.artifacts")
     parts = {name: _parse(_path_of(name))[0] for name in sorted(modules)}
-    parts |= {f: file_digest(_PACKAGE / f) for name, f in _RESOURCES.items() if name in modules}
+    for name in sorted(modules & _RESOURCES.keys()):
+        for path in sorted(_PACKAGE.glob(_RESOURCES[name])):
+            parts[path.relative_to(_PACKAGE).as_posix()] = file_digest(path)
     parts["settings"] = settings_digest(getattr(parameters, stage).model_dump(mode="json"))
     if stage == "report" and parameters.report.titles:
         titles = workspace.user_path(parameters.report.titles)

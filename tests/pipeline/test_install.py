@@ -45,7 +45,7 @@ def test_the_wheel_is_one_package_with_all_its_files(wheel):
         for folder, _, files in os.walk(source / "farzi", followlinks=True)
         for name in files
     }
-    assert {"farzi/flows/sweep.py", "farzi/losses/head.c", "farzi/template/dvc.yaml"} < wanted
+    assert {"farzi/flows/sweep.py", "farzi/native/duals.h", "farzi/template/dvc.yaml"} < wanted
     assert {name for name in names if ".dist-info/" not in name} == wanted
 
 

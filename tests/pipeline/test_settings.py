@@ -94,7 +94,7 @@ def test_entries_expand_to_plans_that_share_their_starts():
     [
         ("synthesis/refinement.py", "x = 1", {"distill"}),
         ("losses/kernels.py", "x = 1", {"teachers", "distill", "evaluate", "report"}),
-        ("losses/head.c", "int x;", {"teachers", "distill", "evaluate", "report"}),
+        ("native/head.c", "int x;", {"teachers", "distill", "evaluate", "report"}),
         ("training/loop.py", "x = 1", {"teachers", "distill", "evaluate"}),
         ("ridge/algebra.py", "x = 1", set()),
         ("scoring/collapse.py", "x = 1", {"evaluate"}),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from farzi.engine.tape import current_tape
+from farzi.native import calls
 
 
 def mix(distributions: Tensor, embedding: Tensor) -> Tensor:
@@ -22,6 +23,17 @@ def mix(distributions: Tensor, embedding: Tensor) -> Tensor:
     return mixed.view(*distributions.shape[:-1], -1)
 
 
+def _narrow_product(left: Tensor, right: Tensor) -> Tensor:
+    (rows, depth), columns = left.shape, right.shape[1]
+    product = right.new_empty(rows, columns)
+    if columns % calls.VECTOR or depth != len(right) or not calls.handles(left, right):
+        return torch.mm(left, right, out=product)  # With `out`, autocast leaves its type alone.
+    stored, strides = (left.T, (1, rows)) if left.T.is_contiguous() else (left, (depth, 1))
+    sizes = rows, columns, depth
+    calls.call("narrow_product", rows * right.numel(), *sizes, *strides, stored, right, product)
+    return product
+
+
 class _Product(torch.autograd.Function):
     """`X @ factor`, or `X.T @ factor`. Each is the other's derivative."""
 
@@ -30,9 +42,7 @@ class _Product(torch.autograd.Function):
         matrix, memo, _, _ = call
         ctx.save_for_backward(factor)
         ctx.transposed, ctx.call = transposed, call
-        left = matrix.T if transposed else matrix
-        # With `out`, autocast leaves the product in the precision that its derivatives have.
-        product: Tensor = memo(lambda: torch.mm(left, factor, out=factor.new_empty(0)))
+        product: Tensor = memo(lambda: _narrow_product(matrix.T if transposed else matrix, factor))
         return product.clone()
 
     @staticmethod
@@ -43,4 +53,4 @@ class _Product(torch.autograd.Function):
             return _Product.apply(upstream, not ctx.transposed, ctx.call), None, None
         if sink is not None:
             sink.add_product(*((factor, upstream) if ctx.transposed else (upstream, factor)))
-        return (matrix if ctx.transposed else matrix.T) @ upstream, None, None
+        return _narrow_product(matrix if ctx.transposed else matrix.T, upstream), None, None

@@ -6,6 +6,7 @@ All their layers are smooth, which keeps meta-gradients small.
 import torch
 from torch import Tensor, nn
 
+from farzi.models import fused
 from farzi.models.architecture import Architecture
 
 
@@ -36,13 +37,18 @@ class Dropout(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Zero each element with probability `p` while training, and scale the others up."""
+        mask = self.mask(x)
+        return x if mask is None else x * mask
+
+    def mask(self, x: Tensor) -> Tensor | None:
+        """Draw the factors for a tensor like `x`, or return None if nothing is to be dropped."""
         dropped = min(round(self.p * 2**16), 2**16 - 1)
         if not self.training or not dropped:
-            return x
+            return None
         words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64, device=x.device)
         draws = words.random_(-(2**63), None).view(torch.int16)[: x.numel()].view(x.shape)
         kept = (draws >= dropped - 2**15).to(x.dtype)
-        return x * kept.mul_(2**16 / (2**16 - dropped))
+        return kept.mul_(2**16 / (2**16 - dropped))
 
 
 class FeedForward(nn.Module):
@@ -50,13 +56,16 @@ class FeedForward(nn.Module):
 
     def __init__(self, width: int, inner: int, dropout: float) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(width)
+        self.norm = fused.LayerNorm(width)
         self.expand = nn.Linear(width, inner)
         self.contract = nn.Linear(inner, width)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
         """Add the network's output to `x`."""
+        parts = self.norm, self.expand, self.contract
+        if fused.handles(x, *parts):
+            return fused.apply(fused.Core.SILU, x, *parts, mask=self.dropout.mask(x))
         change: Tensor = self.contract(nn.functional.silu(self.expand(self.norm(x))))
         return x + self.dropout.forward(change)
 
@@ -67,7 +76,7 @@ class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
-        self.norm = nn.LayerNorm(width)
+        self.norm = fused.LayerNorm(width)
         # A bias on the keys has no effect, and Adam would turn its rounding errors into steps.
         self.project = nn.Linear(width, 3 * width, bias=False)
         self.output = nn.Linear(width, width)
@@ -75,6 +84,10 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Add to each position what it attends to among the earlier ones."""
+        parts = self.norm, self.project, self.output
+        if fused.handles(x, *parts, heads=self.heads):
+            mask = self.dropout.mask(x)
+            return fused.apply(fused.Core.ATTENTION, x, *parts, mask=mask, heads=self.heads)
         batch, length, _ = x.shape
         projected = self.project(self.norm(x)).view(batch, length, 3, self.heads, -1)
         query, key, value = (  # each (batch * heads, length, width / heads)
@@ -100,7 +113,7 @@ class SASRec(SequenceModel):
         for _ in range(architecture.layers):
             self.blocks.append(SelfAttention(width, architecture.heads, dropout))
             self.blocks.append(FeedForward(width, self.expansion * width, dropout))
-        self.norm = nn.LayerNorm(width)
+        self.norm = fused.LayerNorm(width)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Map embedded inputs to hidden states."""
@@ -127,7 +140,7 @@ class GRU4Rec(SequenceModel):
         self.dropout = Dropout(architecture.dropout)
         self.recurrence = self.cell(width, width, architecture.layers, batch_first=True)
         self.output = nn.Linear(width, width)
-        self.norm = nn.LayerNorm(width)
+        self.norm = fused.LayerNorm(width)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Map embedded inputs to hidden states."""
@@ -151,7 +164,7 @@ class CausalFilter(nn.Module):
 
     def __init__(self, width: int, context: int, dropout: float) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(width)
+        self.norm = fused.LayerNorm(width)
         self.taps = nn.Parameter(0.02 * torch.randn(width, context))
         self.dropout = Dropout(dropout)
 
@@ -178,7 +191,7 @@ class FMLP(SequenceModel):
         for _ in range(architecture.layers):
             self.blocks.append(CausalFilter(width, context, dropout))
             self.blocks.append(FeedForward(width, 4 * width, dropout))
-        self.norm = nn.LayerNorm(width)
+        self.norm = fused.LayerNorm(width)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Map embedded inputs to hidden states."""
@@ -229,7 +242,7 @@ class GRU(nn.Module):
         nn.init.normal_(self.embedding.weight, std=0.02)
         self.dropout = Dropout(architecture.dropout)
         self.recurrence = nn.GRU(width, width, architecture.layers, batch_first=True)
-        self.norm = nn.LayerNorm(width)
+        self.norm = fused.LayerNorm(width)
         self.output = nn.Linear(width, vocabulary, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:

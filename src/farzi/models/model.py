@@ -14,6 +14,7 @@ from farzi.engine.layout import Weights
 from farzi.errors import require
 from farzi.losses.logits import Columns, DenseLogits, LinearLogits, Logits
 from farzi.losses.mixture import mix
+from farzi.models import fused
 from farzi.models.builtin import Cosine, Dropout, SequenceModel
 from farzi.models.interception import Head, HeadReached, Interception
 from farzi.models.numbering import Numbering
@@ -180,7 +181,11 @@ class Model:
         return LinearLogits(_flat(found.states), self._columns, found.weight, found.bias, sparse)
 
     def _call(self, inputs: Tensor, weights: Weights | None) -> Any:
-        return functional_call(self.module, weights, (inputs,)) if weights else self.module(inputs)
+        # A later head is found by counting products, and a fused layer would hide its own.
+        with fused.allowed(not self.abilities.head):
+            if weights:
+                return functional_call(self.module, weights, (inputs,))
+            return self.module(inputs)
 
 
 def device_of(module: nn.Module) -> torch.device:

@@ -1,4 +1,4 @@
-"""Compiling a C file for this machine's processor, once."""
+"""Compiling the C files for this machine's processor, once."""
 
 import ctypes
 import hashlib
@@ -14,14 +14,14 @@ import torch
 
 from farzi.runtime.files import cache_folder
 
-_FLAGS = ["-O3", "-ffp-contract=fast", "-shared", "-fPIC", "-w"]
+_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC", "-w"]
 _X86_FLAGS = {"AVX2": ["-mavx2", "-mfma"], "AVX512": ["-mavx512f", "-mavx512dq", "-mfma"]}
 
 
-def load_library(source: Path) -> ctypes.CDLL | None:
-    """Return the compiled `source`. If it cannot be built, say why and return None."""
+def load_library() -> ctypes.CDLL | None:
+    """Return the compiled kernels. If they cannot be built, say why and return None."""
     try:
-        return ctypes.CDLL(str(_built(source)))
+        return ctypes.CDLL(str(_built()))
     except subprocess.CalledProcessError as error:
         lines = error.stderr.strip().splitlines() or [f"exit status {error.returncode}"]
         reason = f"{error.cmd[0]} said: {next((x for x in lines if 'error' in x), lines[0])}"
@@ -36,15 +36,17 @@ def load_library(source: Path) -> ctypes.CDLL | None:
     return None
 
 
-def _built(source: Path) -> Path:
+def _built() -> Path:
     command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *_processor_flags()]
-    key = repr([command, platform.system(), platform.machine()]).encode() + source.read_bytes()
-    library = cache_folder() / f"{source.stem}-{hashlib.sha256(key).hexdigest()[:16]}.so"
+    sources = sorted(Path(__file__).parent.glob("*.[ch]"))
+    key = repr([command, platform.system(), platform.machine(), *map(Path.read_bytes, sources)])
+    library = cache_folder() / f"kernels-{hashlib.sha256(key.encode()).hexdigest()[:16]}.so"
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=library.parent) as folder:
             built = Path(folder) / library.name
-            arguments = [*command, str(source), "-o", str(built), "-lm"]
+            files = [str(source) for source in sources if source.suffix == ".c"]
+            arguments = [*command, *files, "-o", str(built), "-lm"]
             subprocess.run(arguments, check=True, capture_output=True, errors="replace")
             built.replace(library)
     return library
