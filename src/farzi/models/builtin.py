@@ -38,17 +38,16 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """Zero each element with probability `p` while training, and scale the others up."""
         mask = self.mask(x)
-        return x if mask is None else x * mask
+        return x if mask is None else x * (mask.draws >= mask.lowest).to(x.dtype).mul_(mask.kept)
 
-    def mask(self, x: Tensor) -> Tensor | None:
+    def mask(self, x: Tensor) -> fused.Mask | None:
         """Draw the factors for a tensor like `x`, or return None if nothing is to be dropped."""
         dropped = min(round(self.p * 2**16), 2**16 - 1)
         if not self.training or not dropped:
             return None
         words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64, device=x.device)
         draws = words.random_(-(2**63), None).view(torch.int16)[: x.numel()].view(x.shape)
-        kept = (draws >= dropped - 2**15).to(x.dtype)
-        return kept.mul_(2**16 / (2**16 - dropped))
+        return fused.Mask(draws, dropped - 2**15, 2**16 / (2**16 - dropped))
 
 
 class FeedForward(nn.Module):

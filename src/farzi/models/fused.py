@@ -26,6 +26,14 @@ class Core(IntEnum):
     NONE, SILU, ATTENTION = range(3)
 
 
+class Mask(NamedTuple):
+    """The factors of dropout: zero where the 16-bit `draws` are below `lowest`, and else `kept`."""
+
+    draws: Tensor
+    lowest: int
+    kept: float
+
+
 @contextmanager
 def allowed(value: bool) -> Iterator[None]:
     """Let the built-in layers use the kernels in this block, or not."""
@@ -38,15 +46,17 @@ def allowed(value: bool) -> Iterator[None]:
 
 def handles(x: Tensor, norm: nn.Module, *linear: nn.Module, heads: int = 1) -> bool:
     """Tell whether the kernels can apply a layer of these parts to `x` (batch, length, width)."""
-    if not _allowed.get() or x.dim() != 3 or torch.is_autocast_enabled("cpu"):
+    if not _allowed.get() or torch.is_autocast_enabled("cpu"):
         return False
     if type(norm) not in (nn.LayerNorm, LayerNorm) or any(type(m) is not nn.Linear for m in linear):
         return False
-    width, weights = x.shape[2], _weights_of(norm, linear)
-    sizes = width, width // heads, *(len(matrix) for matrix in weights[2::2] if matrix is not None)
-    shaped = norm.normalized_shape == (width,) and not any(size % calls.VECTOR for size in sizes)
-    tensors = (weight for weight in weights if weight is not None)
-    return shaped and width <= _WIDEST and calls.handles(x, *tensors)
+    with torch._C.DisableTorchFunction():  # A mode would see each of these small questions.
+        width, weights = x.shape[-1], _weights_of(norm, linear)
+        sizes = width, width // heads, *(len(part.weight) for part in linear)
+        if x.dim() != 3 or width > _WIDEST or any(size % calls.VECTOR for size in sizes):
+            return False
+        tensors = (weight for weight in weights if weight is not None)
+        return norm.normalized_shape == (width,) and calls.handles(x, *tensors)
 
 
 def apply(
@@ -54,11 +64,13 @@ def apply(
     x: Tensor,
     norm: nn.LayerNorm,
     *linear: nn.Linear,
-    mask: Tensor | None = None,
+    mask: Mask | None = None,
     heads: int = 1,
 ) -> Tensor:
     """Return `x + mask * second(core(first(norm(x))))` for two `linear` maps, or else `norm(x)`."""
-    out: Tensor = _Layer.apply(_Call(core, heads, norm.eps, mask), x, *_weights_of(norm, linear))
+    call = _Call(core, heads, float(norm.eps), mask)
+    with torch._C.DisableTorchFunction():
+        out: Tensor = _Layer.apply(call, x, *_weights_of(norm, linear))
     return out
 
 
@@ -79,26 +91,25 @@ class _Call(NamedTuple):
     core: Core
     heads: int
     epsilon: float
-    mask: Tensor | None
+    mask: Mask | None
 
     def run(
         self, inputs: Sequence[Any], upstream: Tensor | None, tangents: Sequence[Any] | None
     ) -> list[Any]:
         """Return the output, or else the gradients for the inputs, or the tangents of them all."""
-        x, *weights = inputs
+        x = inputs[0]
         out = x.new_empty(x.shape) if upstream is None or tangents else None
-        for_x, *for_weights = (
+        gradients = [
             None if each is None or upstream is None else x.new_empty(each.shape) for each in inputs
-        )
-        inner = 0 if self.core is Core.NONE else len(weights[2])
-        x_tangent, *weight_tangents = tangents or [None] * len(inputs)
+        ]
+        inner = 0 if self.core is Core.NONE else len(inputs[3])
         calls.call(
             "layer",
             x.numel() * (inner + calls.VECTOR),
-            *(self.core, *x.shape, inner, self.heads, float(self.epsilon)),
-            *(x, x_tangent, self.mask, upstream, weights, weight_tangents, out, for_x, for_weights),
+            *(self.core, *x.shape, inner, self.heads, self.epsilon, *(self.mask or [None] * 3)),
+            *(upstream, out, *inputs, *(tangents or [None] * len(inputs)), *gradients),
         )
-        return [out, for_x, *for_weights]
+        return [out, *gradients]
 
 
 class _Layer(torch.autograd.Function):

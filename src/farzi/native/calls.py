@@ -2,9 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Sequence
+import struct
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +13,7 @@ from farzi.native.compiler import load_library
 VECTOR = 16
 """The kernels that do not pad their arguments need widths that are multiples of this."""
 
-Argument = int | float | Tensor | Sequence[Tensor | None] | None
+Argument = int | float | Tensor | None
 
 _FEWEST_OPERATIONS = 1 << 18  # for a thread of its own
 
@@ -37,20 +36,12 @@ def handles(*tensors: Tensor) -> bool:
 def call(name: str, operations: int, *arguments: Argument) -> None:
     """Run a kernel, on as many of PyTorch's threads as so many multiplications can use.
 
-    The kernels check nothing. A tensor that one writes to must be contiguous.
+    A kernel gets its number of parts and the arguments as one struct of 8-byte fields. It checks
+    nothing, and a tensor that it writes to must be contiguous.
     """
     parts = max(1, min(torch.get_num_threads(), operations // _FEWEST_OPERATIONS))
-    alive: list[Tensor] = []
-
-    def converted(argument: Argument) -> Any:
-        if isinstance(argument, Tensor):
-            alive.append(argument.contiguous())
-            return ctypes.c_void_p(alive[-1].data_ptr())
-        if isinstance(argument, int):
-            return ctypes.c_int64(argument)
-        if isinstance(argument, float):
-            return ctypes.c_float(argument)
-        return argument and (ctypes.c_void_p * len(argument))(*map(converted, argument))
-
-    if getattr(library(), name)(*map(converted, (parts, *arguments))):
+    held = [x.contiguous() if isinstance(x, Tensor) else x for x in (parts, *arguments)]
+    fields = [x.data_ptr() if isinstance(x, Tensor) else x or 0 for x in held]
+    layout = "".join("d" if isinstance(field, float) else "q" for field in fields)
+    if getattr(library(), name)(struct.pack(layout, *fields)):
         raise MemoryError(f"There is not enough memory for the kernel {name}.")

@@ -1,5 +1,6 @@
 /* What all the kernels share. Every matrix is row-major. */
 #include <math.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>

@@ -220,21 +220,17 @@ static void sum_part(const void *job, count part) {
     }
 }
 
-/* The arguments are the fields of `Head`. Returns 1 if there is no memory. */
-int cross_entropy(count parts, count rows, count width, count vocabulary, float *hidden,
-                  float *embedding, float *weight, int64_t *tokens, float *distributions,
-                  float *latent, float *decoder, count rank, count known, float *hidden_step,
-                  float *embedding_step, float *normalizer, float *matched, float *for_hidden,
-                  float *for_embedding, float *target_gradient) {
-    Head head = {parts, rows, width, vocabulary, hidden, embedding, weight, tokens, distributions,
-                 latent, decoder, rank, known, hidden_step, embedding_step, normalizer, matched,
-                 for_hidden, for_embedding, target_gradient};
-    head.wide = rounded(width, LANES), head.padded = rounded(vocabulary, WHOLE);
+/* The arguments are the fields of `Head` before `wide`. Returns 1 if there is no memory. */
+int cross_entropy(const void *arguments) {
+    Head head = {0};
+    memcpy(&head, arguments, offsetof(Head, wide));
+    const count parts = head.parts;
+    head.wide = rounded(head.width, LANES), head.padded = rounded(head.vocabulary, WHOLE);
     /* A block's rows are an odd number of cache lines long, to spread them over the cache's sets. */
     head.pitch = (head.padded / PANEL | 1) * PANEL;
     head.floats = scratch_of(&head, 0).end - head.memory;
-    const count table = head.padded * head.wide, tables = hidden_step ? 5 : 2;
-    const count floats = parts * head.floats + tables * table + head.padded * rank;
+    const count table = head.padded * head.wide, tables = head.hidden_step ? 5 : 2;
+    const count floats = parts * head.floats + tables * table + head.padded * head.rank;
     if (!(head.memory = aligned_alloc(4 * PANEL, 4 * floats))) return 1;
     head.table = head.memory + parts * head.floats, head.panels = head.table + table;
     head.other_panels = head.panels + table, head.table_step = head.other_panels + 2 * table;

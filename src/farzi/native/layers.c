@@ -12,13 +12,21 @@
 #define ROWS(i, rows) for (count i = 0; i < (rows); i++)
 #define VECTORS(j, width) for (count j = 0; j < (width); j += LANES)
 
+typedef int16_t draws __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+
 enum { NORM, FEED_FORWARD, ATTENTION };
 enum { SCALE, SHIFT, W1, B1, W2, B2, WEIGHTS };
 
 typedef struct {
     count parts, kind, sequences, length, width, inner, heads;
-    float epsilon;
-    float *x, *x_tangent, *mask, *upstream, **weights, **tangents, *out, *for_x, *memory;
+    double epsilon;
+    const int16_t *draws; /* The mask is 0 where these are below `lowest`, and else `kept`. */
+    count lowest;
+    double kept;
+    float *upstream, *out, *x, *weights[WEIGHTS], *x_tangent, *tangents[WEIGHTS];
+    float *for_x, *for_weights[WEIGHTS];
+
+    float *memory;
     count floats; /* of memory, for each part */
 } Layer;
 
@@ -35,6 +43,12 @@ typedef struct {
 INLINE count active_width(const Layer *l) { return l->kind == ATTENTION ? l->width : l->inner; }
 
 INLINE count chunk_sequences(const Layer *l) { return CHUNK_ROWS / least(CHUNK_ROWS, l->length); }
+
+INLINE vec masked(const Layer *l, vec x, count place) {
+    if (!l->draws) return x;
+    const ivec drawn = __builtin_convertvector(*(draws *)(l->draws + place), ivec);
+    return x * chosen(drawn >= (int32_t)l->lowest, filled(l->kept), (vec){0});
+}
 
 static count size_of(const Layer *l, int weight) {
     const count sizes[] = {l->width, l->width, l->inner * l->width, l->inner,
@@ -205,7 +219,7 @@ INLINE void attend(const Layer *l, const Scratch *s, count first, count column, 
 INLINE void run_chunk(const Layer *l, const Scratch *s, count first, count rows, int dual) {
     const count width = l->width, active = active_width(l), place = first * width;
     const Matrix x = from((Matrix){l->x, l->x_tangent, width}, first, 0);
-    float *out = l->out + place, *upstream = l->upstream + place, *mask = l->mask + place;
+    float *out = l->out + place, *upstream = l->upstream + place;
     normalize(l, s, x, rows, dual);
     if (l->kind == NORM) {
         if (l->out) memcpy(out, dual ? s->normed.tangent : s->normed.value, 4 * rows * width);
@@ -216,8 +230,7 @@ INLINE void run_chunk(const Layer *l, const Scratch *s, count first, count rows,
     multiply(s->inner, s->normed, s->w1_transposed, rows, l->inner, width, 0);
     if (l->upstream) {
         ROWS(i, rows) VECTORS(j, width) {
-            vec passed = AT(upstream + i * width + j);
-            if (l->mask) passed *= AT(mask + i * width + j);
+            const vec passed = masked(l, AT(upstream + i * width + j), place + i * width + j);
             AT(s->for_change.value + i * width + j) = passed;
             if (!dual) AT(s->for_weights[B2] + j) += passed;
         }
@@ -231,7 +244,7 @@ INLINE void run_chunk(const Layer *l, const Scratch *s, count first, count rows,
         multiply(result(out, width, dual), s->active, s->w2_transposed, rows, width, active, 0);
         ROWS(i, rows) VECTORS(j, width) {
             vec change = AT(out + i * width + j) + wanted(load(s->weights[B2], 0, j, dual), dual);
-            if (l->mask) change *= AT(mask + i * width + j);
+            change = masked(l, change, place + i * width + j);
             AT(out + i * width + j) = wanted(load(x, i, j, dual), dual) + change;
         }
     }
@@ -262,19 +275,18 @@ static void layer_part(const void *job, count part) {
 
 /* Compute `out` if it is given, and the gradients if `upstream` is. With tangents, compute the
  * derivative of each of those results in its place. Returns 1 if there is no memory. */
-int layer(count parts, count kind, count sequences, count length, count width, count inner,
-          count heads, float epsilon, float *x, float *x_tangent, float *mask, float *upstream,
-          float **weights, float **tangents, float *out, float *for_x, float **for_weights) {
-    Layer l = {parts, kind, sequences, length, width, inner, heads, epsilon,
-               x, x_tangent, mask, upstream, weights, tangents, out, for_x};
+int layer(const void *arguments) {
+    Layer l;
+    memcpy(&l, arguments, offsetof(Layer, memory));
+    const count parts = l.parts;
     l.floats = scratch_in(&l, 0).floats;
     if (!(l.memory = aligned_alloc(4 * PANEL, 4 * parts * l.floats))) return 1;
     in_parts(layer_part, &l, parts);
-    for (count part = 0; upstream && part < parts; part++) {
+    for (count part = 0; l.upstream && part < parts; part++) {
         const Scratch s = scratch_in(&l, l.memory + part * l.floats);
         for (int w = 0; w < WEIGHTS; w++) VECTORS(j, size_of(&l, w)) {
-            if (part) AT(for_weights[w] + j) += AT(s.for_weights[w] + j);
-            else AT(for_weights[w] + j) = AT(s.for_weights[w] + j);
+            if (part) AT(l.for_weights[w] + j) += AT(s.for_weights[w] + j);
+            else AT(l.for_weights[w] + j) = AT(s.for_weights[w] + j);
         }
     }
     free(l.memory);

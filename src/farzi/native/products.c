@@ -49,8 +49,9 @@ static void product_part(const void *job, count part) {
 }
 
 /* c = a b, for a large matrix a with any strides. */
-int narrow_product(count parts, count rows, count columns, count depth, count down, count across,
-                   const float *a, const float *b, float *c) {
-    in_parts(product_part, &(Product){parts, rows, columns, depth, down, across, a, b, c}, parts);
+int narrow_product(const void *arguments) {
+    Product p;
+    memcpy(&p, arguments, sizeof p);
+    in_parts(product_part, &p, p.parts);
     return 0;
 }
