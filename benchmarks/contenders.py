@@ -1,23 +1,29 @@
-"""Ways to train the benchmark's student differentiably. Each returns its final weights."""
+"""The engines that take the benchmark's outer step."""
 
 import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 
 import farzi
-from benchmarks.problem import LR, Problem
+from benchmarks.problem import BETA1, BETA2, EPS, LR, Problem
 from farzi.engine.layout import Weights
-from farzi.losses import kernels
+from farzi.models import fused
 from farzi.models.model import Abilities, Model
 from farzi.models.numbering import Numbering
+from farzi.native import calls
+from farzi.runtime.devices import seeded
 from farzi.summaries.recipe import Recipe
 from farzi.training.batches import SummaryBatches
 
-BETA1, BETA2, EPS = 0.9, 0.999, 1e-8
+OuterStep = Callable[[], Tensor]
+"""It trains the student, and returns the meta-gradient."""
+Contender = Callable[[Problem, int], OuterStep]
+"""It prepares an outer step of so many inner steps, and does any compiling."""
 
 
 def with_farzi(problem: Problem, steps: int, candidates: int = 0, **options: Any) -> Weights:
@@ -39,12 +45,6 @@ def with_farzi(problem: Problem, steps: int, candidates: int = 0, **options: Any
         **options,
     )
     return final
-
-
-def compile_kernels() -> None:
-    """Use compiled versions of the head's kernels for the rest of this process."""
-    kernels.first_order = torch.compile(kernels.first_order, dynamic=False)
-    kernels.second_order = torch.compile(kernels.second_order, dynamic=False)
 
 
 def _trainable(problem: Problem) -> Weights:
@@ -93,7 +93,7 @@ def with_torchopt(problem: Problem, steps: int) -> Weights:
 
     loss, weights = problem.usual_loss(), _trainable(problem)
     # Its fused operation is left off: in 0.7.3 it gives another meta-gradient than its plain one.
-    optimizer = torchopt.adam(LR, moment_requires_grad=True)
+    optimizer = torchopt.adam(LR, eps_root=1e-37, moment_requires_grad=True)
     state, usual = optimizer.init(weights), torch.get_default_dtype()
     torch.set_default_dtype(problem.dtype)  # It computes the bias corrections in the default type.
     try:
@@ -106,17 +106,41 @@ def with_torchopt(problem: Problem, steps: int) -> Weights:
     return weights
 
 
-PEERS: dict[str, Callable[[Problem, int], Weights]] = {
-    "higher": with_higher,
-    "TorchOpt": with_torchopt,
-    "autograd": with_autograd,
-    "autograd, tuned loss": partial(with_autograd, tuned=True),
+def in_pytorch(train: Callable[..., Weights], **options: Any) -> Contender:
+    """Return the contender that trains with this function."""
+
+    def outer_step(problem: Problem, steps: int) -> Tensor:
+        with seeded(0, problem.device):
+            return problem.meta_gradient(train(problem, steps, **options)).cpu()
+
+    return lambda problem, steps: partial(outer_step, problem, steps)
+
+
+def in_jax(problem: Problem, steps: int) -> OuterStep:
+    """Compile the outer step with JAX."""
+    from benchmarks.jax_peer import compiled
+
+    return compiled(problem, steps)
+
+
+def farzi_without(module: Any, function: str) -> Contender:
+    """Return Farzi with the kernels turned off that this function offers."""
+    turned_off = patch.object(module, function, lambda *_, **__: None)
+    return lambda problem, steps: turned_off(in_pytorch(with_farzi)(problem, steps))
+
+
+PEERS: dict[str, Contender] = {
+    "JAX": in_jax,
+    "higher": in_pytorch(with_higher),
+    "TorchOpt": in_pytorch(with_torchopt),
+    "autograd": in_pytorch(with_autograd),
+    "autograd, tuned loss": in_pytorch(with_autograd, tuned=True),
 }
-CONTENDERS: dict[str, Callable[[Problem, int], Weights]] = {
-    "Farzi": with_farzi,
-    "Farzi, 200 checkpoints": partial(with_farzi, checkpoints=200),
-    "Farzi, 10 checkpoints": partial(with_farzi, checkpoints=10),
-    "Farzi, compiled": with_farzi,
-    "Farzi, 1,024 candidates": partial(with_farzi, candidates=1024),
+CONTENDERS: dict[str, Contender] = {
+    "Farzi": in_pytorch(with_farzi),
+    "Farzi, PyTorch's layers": farzi_without(fused, "handles"),
+    "Farzi, no C": farzi_without(calls, "library"),
+    "Farzi, 10 checkpoints": in_pytorch(with_farzi, checkpoints=10),
+    "Farzi, 1,024 candidates": in_pytorch(with_farzi, candidates=1024),
     **PEERS,
 }

@@ -1,154 +1,98 @@
-"""One outer step, in time and memory, against higher, TorchOpt and unrolled autograd.
+"""One outer step, in time and memory, against JAX, higher, TorchOpt and unrolled autograd.
 
-    python -m benchmarks.engine [--device cuda] [--cap-gb 10] [--long]
+    python -m benchmarks.engine [--quick] [--json] [--device cuda] [--cap-gb 10] [--long]
 
-Each measurement has a process of its own. It needs only torch, numpy and safetensors, with `src`
-on the path; a peer that is not installed is recorded as such.
+It needs only torch, numpy and safetensors, with `src` on the path. A peer that is not installed is
+recorded as such.
 """
 
 import argparse
 import json
-import os
-import subprocess
+import re
 import sys
-import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks.contenders import CONTENDERS, PEERS, compile_kernels
-from benchmarks.machine import RESULTS, peak_memory, processor
-from benchmarks.problem import Problem, Shape
-from farzi.runtime.devices import choose_device, seeded
+from benchmarks.contenders import PEERS
+from benchmarks.machine import RESULTS, processor
+from benchmarks.problem import Shape
+from benchmarks.races import Race, Result, agreement, product_rate
+from farzi.runtime.devices import choose_device
 from farzi.runtime.files import write_json
 
 SMALL, LARGE, HUGE = Shape(10, 150, 1682), Shape(25, 200, 17_770), Shape(25, 200, 100_000)
-HEADLINE_STEPS = 200
-_ROUNDS = 2  # of the headline comparison, taken in turns so that a noisy machine is fair to all
-_VARIANTS = ["Farzi, 200 checkpoints", "Farzi, 10 checkpoints", "Farzi, compiled"]
+HEADLINE = Race(SMALL, ["Farzi", *PEERS], rounds=2)
+AGREEMENT_STEPS = 20
+
+_MAIN = ["Farzi", "JAX", "higher"]
+_VARIANTS = ["Farzi, PyTorch's layers", "Farzi, no C", "Farzi, 10 checkpoints"]
 _SAMPLED = "Farzi, 1,024 candidates"
 
 
-def plan(long: bool) -> Iterator[tuple[Shape, str, int]]:
-    """Yield the shape, the contender and the steps of each measurement."""
-    rivals = ["Farzi", *PEERS]
-    yield from ((SMALL, name, steps) for steps in (10, 100) for name in rivals)
-    yield from ((SMALL, name, HEADLINE_STEPS) for name in rivals * _ROUNDS + _VARIANTS)
-    yield from ((SMALL, name, 1000) for name in rivals)
-    yield HUGE, _SAMPLED, 100
-    for steps in (10, HEADLINE_STEPS, *[1000] * long):
-        yield from ((LARGE, name, steps) for name in [*rivals, _SAMPLED])
+def plan(on_cpu: bool, long: bool) -> Iterator[Race]:
+    """Yield the races of a whole run. Memory is known only for a contender that races alone."""
+    labelled = SMALL._replace(form="labelled")
+    yield HEADLINE._replace(rounds=3)
+    yield Race(labelled, _MAIN, rounds=2)
+    if on_cpu:
+        yield from (Race(shape, _MAIN, threads=1, rounds=2) for shape in (SMALL, labelled))
+    yield from (Race(SMALL, [name]) for name in (*HEADLINE.contenders, *_VARIANTS))
+    yield from (Race(labelled, [name]) for name in _MAIN)
+    yield from (Race(SMALL, [name], 1000) for name in _MAIN)
+    for steps in (100, *[1000] * long):
+        yield from (Race(LARGE, [name], steps) for name in (*_MAIN, _SAMPLED))
+    yield Race(HUGE, [_SAMPLED])
 
 
-def outer_step(problem: Problem, contender: str, steps: int) -> torch.Tensor:
-    """Return a contender's meta-gradient through so many inner steps."""
-    with seeded(0, problem.device):
-        return problem.meta_gradient(CONTENDERS[contender](problem, steps)).cpu()
-
-
-def measure(
-    shape: Shape, contender: str, steps: int, device: torch.device, cap: float
-) -> dict[str, Any]:
-    """Time one outer step. Start-up covers the imports and one step of a tiny problem."""
-    if contender == "Farzi, compiled":
-        os.environ["FARZI_NATIVE"] = "0"  # The C kernels would stand in for the compiled ones.
-    on_gpu = device.type == "cuda"
-    peak = torch.cuda.max_memory_allocated if on_gpu else peak_memory
-    outer_step(Problem(Shape(2, 4, 2000), device), contender, 2)
-    start_up, started = peak(), time.perf_counter()
-    problem = Problem(shape, device)
-    if contender == "Farzi, compiled":
-        compile_kernels()
-        outer_step(problem, contender, 2)
-    set_up = time.perf_counter() - started
-
-    def watch() -> None:
-        while peak() - start_up <= cap:
-            time.sleep(0.1)
-        print(json.dumps({"status": "over the cap"}), flush=True)
-        os._exit(0)
-
-    threading.Thread(target=watch, daemon=True).start()
-    started = time.perf_counter()
-    outer_step(problem, contender, steps)
-    seconds = time.perf_counter() - started
-    memory = {"bytes": peak() - start_up, "start_up_bytes": start_up}
-    return {"status": "ok", "seconds": seconds, "set_up_seconds": set_up, **memory}
-
-
-def agreement(device: torch.device, steps: int = 30) -> dict[str, float]:
-    """Return each installed peer's relative distance from Farzi's meta-gradient, in float64."""
-    problem = Problem(SMALL, device, torch.float64)
-    ours, errors = outer_step(problem, "Farzi", steps), {}
-    for peer in PEERS:
-        try:
-            errors[peer] = float((outer_step(problem, peer, steps) - ours).norm() / ours.norm())
-        except ModuleNotFoundError:
-            continue
-    return errors
-
-
-def product_rate(device: torch.device) -> float:
-    """Return the most floating-point operations a second on a large square product."""
-    size = 8192 if device.type == "cuda" else 1536
-    matrix, times = torch.randn(size, size, device=device), []
-    for _ in range(15):
-        started = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        times.append(time.perf_counter() - started)
-    return 2 * size**3 / min(times)
-
-
-def _in_own_process(request: Any, options: list[str]) -> Any:
-    command = [sys.executable, "-m", "benchmarks.engine", *options, "--one", json.dumps(request)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode:
-        return {"status": f"failed: {(result.stderr.strip().splitlines() or ['killed'])[-1][:100]}"}
-    return json.loads(result.stdout.splitlines()[-1])
+def speed_over(results: dict[str, Result]) -> dict[str, float]:
+    """Return how many times faster Farzi was than each peer that ran, by each one's best round."""
+    best = {name: min(each["seconds"]) for name, each in results.items() if "seconds" in each}
+    return {
+        re.sub(r"\W+", "_", name.lower()): seconds / best["Farzi"]
+        for name, seconds in best.items()
+        if name in PEERS and "Farzi" in best
+    }
 
 
 def main() -> None:
-    """Take every measurement, and record them."""
+    """Take the measurements, and record those of a whole run."""
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="only the headline race")
+    parser.add_argument("--json", action="store_true", help="print the whole record")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--cap-gb", type=float, default=10, help="memory above start-up")
     parser.add_argument("--long", action="store_true", help="also 1,000 steps at the large shape")
     parser.add_argument("--out", type=Path)
-    parser.add_argument("--one", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     device, cap = choose_device(arguments.device), arguments.cap_gb * 1e9
-    if arguments.one == "agreement":
-        print(json.dumps(agreement(device)))
-        return
-    if arguments.one:
-        shape, contender, steps = arguments.one
-        print(json.dumps(measure(Shape(*shape), contender, steps, device, cap)))
-        return
-
-    runs: list[dict[str, Any]] = []
-    record = {
+    out = arguments.out or (None if arguments.quick else RESULTS / f"engine-{device.type}.json")
+    torch.set_num_threads(HEADLINE.threads)
+    record: dict[str, Any] = {
         "machine": torch.cuda.get_device_name(device) if device.type == "cuda" else processor(),
-        "threads": torch.get_num_threads(),
         "torch": str(torch.__version__),
         "cap_bytes": cap,
-        "product_rate": product_rate(device),
-        "agreement": _in_own_process("agreement", sys.argv[1:]),
-        "runs": runs,
+        "product_rate": 0,
+        "runs": [],
     }
-    print(record, file=sys.stderr)
-    stopped: dict[tuple[Shape, str], dict[str, Any]] = {}  # More steps would only need more memory.
-    for shape, contender, steps in plan(arguments.long):
-        result = stopped.get((shape, contender)) or _in_own_process(
-            [shape, contender, steps], sys.argv[1:]
-        )
-        if result["status"] != "ok":
-            stopped[shape, contender] = result
-        runs.append({"shape": shape, "contender": contender, "steps": steps, **result})
-        print(runs[-1], file=sys.stderr)
-        write_json(arguments.out or RESULTS / f"engine-{device.type}.json", record)
+    for race in [HEADLINE] if arguments.quick else plan(device.type == "cpu", arguments.long):
+        results = race.run(str(device), cap)
+        record.setdefault("speed_over", speed_over(results))
+        record["product_rate"] = max(record["product_rate"], product_rate(device))
+        settings = {"shape": race.shape, "steps": race.steps, "threads": race.threads}
+        for contender, result in results.items():
+            record["runs"].append({**settings, "contender": contender, **result})
+            print(record["runs"][-1], file=sys.stderr)
+    if not arguments.quick:
+        record["agreement"] = agreement(SMALL, device, AGREEMENT_STEPS)
+    if out:
+        write_json(out, record)
+    speeds = (
+        f"{speed:.2f} times as fast as {name}" for name, speed in record["speed_over"].items()
+    )
+    print(json.dumps(record) if arguments.json else "\n".join(speeds))
 
 
 if __name__ == "__main__":

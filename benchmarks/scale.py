@@ -96,11 +96,14 @@ def measure(work: Callable[[Path], dict[str, Any]], folder: Path) -> dict[str, A
     return result
 
 
-def netflix_cost(teacher_rate: float) -> str:
+def fill_netflix_cost() -> None:
     """Estimate the paper's run: 50 teachers, and 4,000 outer steps of 200 inner ones at 25x200."""
+    *_, training = read_json(RESULTS / "scale.json")["runs"].values()
+    teacher_rate = training["teacher_events_a_second"]
     runs = read_json(RESULTS / "engine-cpu.json")["runs"]
-    wanted = [25, 200, ITEMS], "Farzi", 200
-    (step,) = [r["seconds"] for r in runs if (r["shape"], r["contender"], r["steps"]) == wanted]
+    wanted = [25, 200, ITEMS, "tied"], "Farzi", 100
+    (run,) = [r for r in runs if (r["shape"], r["contender"], r["steps"]) == wanted]
+    step = 2 * min(run["seconds"])
     rows = [
         [
             "50 teachers, one pass each, 1,024 candidates",
@@ -110,7 +113,8 @@ def netflix_cost(teacher_rate: float) -> str:
         ],
         ["4,000 outer steps", f"{step:,.0f} s each", f"{4000 * step / 86400:.0f} days", "One"],
     ]
-    return markdown_table(["Part", "Measured", "On two cores", "Nodes that can share it"], rows)
+    header = ["Part", "Measured", "On two cores", "Nodes that can share it"]
+    fill("cluster.md", {"netflix": markdown_table(header, rows)})
 
 
 def main() -> None:
@@ -130,7 +134,7 @@ def main() -> None:
         for name, run in runs.items()
     ]
     fill("data.md", {"scale": markdown_table([f"On {processor()}", "Time", "Peak memory"], rows)})
-    fill("cluster.md", {"netflix": netflix_cost(runs[label]["teacher_events_a_second"])})
+    fill_netflix_cost()
 
 
 if __name__ == "__main__":

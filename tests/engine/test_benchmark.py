@@ -1,21 +1,42 @@
 import pytest
 import torch
 
-from benchmarks.engine import outer_step
+from benchmarks.contenders import CONTENDERS
+from benchmarks.engine import speed_over
 from benchmarks.problem import Problem, Shape
+from benchmarks.races import Race
 from tests.engine.reference import distance
 
 
+@pytest.mark.parametrize("form", ["tied", "labelled"])
 @pytest.mark.parametrize(
-    ("peer", "package"),
+    ("peer", "package", "dropout"),
     [
-        ("autograd", "torch"),
-        ("autograd, tuned loss", "torch"),
-        ("higher", "higher"),
-        ("TorchOpt", "torchopt"),
+        ("autograd", "torch", 0.2),
+        ("autograd, tuned loss", "torch", 0.2),
+        ("higher", "higher", 0.2),
+        ("TorchOpt", "torchopt", 0.2),
+        ("JAX", "jax", 0.0),
     ],
 )
-def test_peers_compute_the_gradient_that_farzi_does(peer, package):
+def test_peers_compute_the_gradient_that_farzi_does(form, peer, package, dropout):
     pytest.importorskip(package, reason="a benchmark extra")
-    problem = Problem(Shape(3, 6, 20), torch.device("cpu"), torch.float64)
-    assert distance(outer_step(problem, peer, 8), outer_step(problem, "Farzi", 8)) < 1e-8
+    problem = Problem(Shape(3, 6, 20, form), torch.device("cpu"), torch.float64, dropout)
+    theirs, ours = (CONTENDERS[name](problem, 8)() for name in (peer, "Farzi"))
+    assert distance(theirs, ours) < 1e-8
+
+
+@pytest.mark.parametrize("form", ["tied", "labelled"])
+@pytest.mark.parametrize("twin", ["Farzi, PyTorch's layers", "Farzi, no C"])
+def test_a_whole_outer_step_is_the_same_without_the_kernels(form, twin):
+    problem = Problem(Shape(3, 30, 70, form), torch.device("cpu"))
+    theirs, ours = (CONTENDERS[name](problem, 4)() for name in (twin, "Farzi"))
+    assert distance(theirs, ours) < 1e-2
+
+
+def test_a_race_times_every_round_and_compares_the_best():
+    results = Race(Shape(2, 5, 20), ["Farzi", "autograd"], steps=2, rounds=2).run("cpu", 1e9)
+    ours, theirs = (results[name]["seconds"] for name in ("Farzi", "autograd"))
+    assert len(ours) == len(theirs) == 2
+    results["JAX"] = {"status": "not installed"}
+    assert speed_over(results) == {"autograd": min(theirs) / min(ours)}
