@@ -3,7 +3,7 @@
     FARZI_TEST_DATA=FOLDER python -m benchmarks.full_data [LOG ...]
 
 No summary affects these, so each is recorded in a file of its own, and is trained only if that
-file is missing.
+file is missing. Until then, a journal beside it keeps the scores of the trainings so far.
 """
 
 import sys
@@ -16,7 +16,7 @@ from benchmarks.tuning import Study
 from farzi import Architecture, Recipe
 from farzi.experiments.default_teachers import default_recipe, dropout_for_density, for_students
 from farzi.experiments.tuning import Option
-from farzi.runtime.files import write_json
+from farzi.runtime.files import read_json, write_json
 from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import Progress, silent
 
@@ -45,8 +45,11 @@ def record_of(log: str, name: str) -> Path:
 def measure(log: str, name: str, progress: Progress = silent) -> None:
     """Tune and score one student, unless it is on record."""
     if not record_of(log, name).exists():
-        study = Study(log, student_of(log, name), [Option(None, full_recipe(log))])
-        write_json(record_of(log, name), study.run())
+        journal = record_of(log, name).with_suffix(".journal.json")
+        options = [Option(None, full_recipe(log))]
+        result = Study(log, student_of(log, name), options, journal=journal).run()
+        write_json(record_of(log, name), {**result, "trials": [*read_json(journal).values()]})
+        journal.unlink()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.logs import WORK, dataset_of
@@ -9,7 +10,7 @@ from farzi import Architecture, Recipe, Summary
 from farzi.experiments.tuning import Option
 from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import CPU
-from farzi.runtime.files import settings_digest
+from farzi.runtime.files import read_json, settings_digest, write_json
 from farzi.runtime.progress import Progress, silent
 from farzi.runtime.snapshots import Cache
 from farzi.scoring.evaluator import Evaluator
@@ -79,25 +80,26 @@ class Study:
         student: its model.
         options: the ways to begin, of which validation chooses one.
         moves: the changes to try in turn, after the learning rate and the dropout.
+        journal: a file for each training's scores, from which a long study can go on anywhere.
     """
 
     log: str
     student: Architecture
     options: Sequence[Option]
     moves: Sequence[Move] = MOVES
+    journal: Path | None = None
 
     def run(self, progress: Progress = silent) -> dict[str, Any]:
         """Tune with the first seed, and only then score every seed's student on test data."""
         dataset, chosen = dataset_of(self.log), self.tuned()
-        test = Evaluator(dataset, "test", dataset.masks_seen("auto"), CPU)
-        runs = [self._trained(chosen, seed) for seed in SEEDS]
+        runs = [self._scores(chosen, seed, final=True) for seed in SEEDS]
         positions = batches_of(chosen.summary, dataset, chosen.recipe, CPU).positions
         return {
             "recipe": asdict(chosen.recipe),
             "dropout": chosen.dropout,
             "cost": round(chosen.recipe.steps * positions),
-            "validation": [run.value for run in runs],
-            "test": [test.score(run.model(self._factory(chosen), CPU)).metrics() for run in runs],
+            "validation": [run["validation"] for run in runs],
+            "test": [run["test"] for run in runs],
         }
 
     def tuned(self) -> Trial:
@@ -108,7 +110,7 @@ class Study:
         """
 
         def best(*trials: Trial) -> Trial:
-            return max(trials, key=lambda trial: self._trained(trial, SEEDS[0]).value)
+            return max(trials, key=lambda trial: self._scores(trial, SEEDS[0])["validation"])
 
         first = best(*(Trial(self.student, *option) for option in self.options))
         rated = best(first, first.changed(lr=first.recipe.lr / 2))
@@ -120,14 +122,32 @@ class Study:
             chosen = best(chosen, move(chosen))
         return chosen
 
+    def _scores(self, trial: Trial, seed: int, final: bool = False) -> dict[str, Any]:
+        """Return a training's validation score, and its test metrics if it is a final one."""
+        known = read_json(self.journal) if self.journal and self.journal.exists() else {}
+        scores: dict[str, Any] = known.setdefault(self._key(trial, seed), {})
+        if ("test" if final else "validation") not in scores:
+            dataset, run = dataset_of(self.log), self._trained(trial, seed)
+            scores.update(asdict(trial.recipe), dropout=trial.dropout, seed=seed)
+            scores.setdefault("validation", run.value)
+            if final:
+                test = Evaluator(dataset, "test", dataset.masks_seen("auto"), CPU)
+                scores["test"] = test.score(run.model(self._factory(trial), CPU)).metrics()
+            if self.journal:
+                write_json(self.journal, known)
+        return scores
+
+    def _key(self, trial: Trial, seed: int) -> str:
+        student, summary, recipe = trial
+        data = dataset_of(self.log).digest, summary and summary.digest()
+        return settings_digest([*data, asdict(student), asdict(recipe), seed])
+
     def _factory(self, trial: Trial) -> ModelFactory:
         return ModelFactory.of(trial.student, dataset_of(self.log).corpus, Recipe.context)
 
     def _trained(self, trial: Trial, seed: int) -> Trajectory:
         dataset, cache = dataset_of(self.log), Cache(WORK / "students")
-        student, summary, recipe = trial
-        data = dataset.digest, summary and summary.digest()
-        key = settings_digest([*data, asdict(student), asdict(recipe), seed])
+        (student, summary, recipe), key = trial, self._key(trial, seed)
         if tree := cache.load(key):
             return Trajectory.from_tree(tree)
         validation = Evaluator.for_checks(dataset, dataset.masks_seen("auto"), CPU)
