@@ -25,11 +25,15 @@ def _machine(record: dict[str, Any]) -> str:
     speeds, errors = record["speed_over"], record["agreement"]
     compiling = [run["compile_seconds"] for run in record["runs"] if _is(run, "JAX")]
     start_up = max(run.get("start_up_bytes", 0) for run in record["runs"] if _is(run, "Farzi"))
+    first = {run["contender"]: run.get("seconds", []) for run in reversed(record["runs"])}
+    rounds = [jax / own for jax, own in zip(first["JAX"], first["Farzi"], strict=True)]
     return (
         f"Measured on {record['machine']}, which reach {record['product_rate'] / 1e9:.0f} GFLOP/s, "
         f"with PyTorch {record['torch']}. In turns, at the first settings and on two threads, "
         f"Farzi is **{speeds['jax']:.2f} times as fast as JAX and {speeds['higher']:.2f} times as "
-        f"fast as `higher`**. JAX first compiles for {min(compiling):.0f} to {max(compiling):.0f} "
+        f"fast as `higher`**, by the best round of each. Round by round, it is {min(rounds):.2f} "
+        f"to {max(rounds):.2f} times as fast as JAX. "
+        f"JAX first compiles for {min(compiling):.0f} to {max(compiling):.0f} "
         f"s, which is not counted. In float64, with no dropout and at T = {AGREEMENT_STEPS}, its "
         f"gradient differs from Farzi's by {errors['JAX']:.0e}, and no peer's by more than "
         f"{max(errors.values()):.0e}. Farzi's start-up takes {start_up / 1e6:.0f} MB, and the cap "

@@ -20,6 +20,7 @@ from farzi.errors import require
 
 _MOST_CHECKPOINTS = 100
 _CHECKPOINT_BYTES = 1 << 29
+_VECTORS_EVERY = 8
 
 
 class Adjoint(Protocol):
@@ -111,6 +112,8 @@ class _Checkpoint(NamedTuple):
 
 
 class _Checkpoints(_History):
+    """Of neighbouring checkpoints, few hold their vectors: the gradients give the others' back."""
+
     def __init__(self, stepper: Stepper, budget: int) -> None:
         super().__init__(stepper)
         self._budget = budget
@@ -125,6 +128,7 @@ class _Checkpoints(_History):
         for step in reversed(range(self.stepper.steps)):
             if not self._kept or self._kept[-1].record.step != step:
                 self._advance(step + 1, check)
+            self._restore_vectors()
             record, before, _ = self._kept.pop()
             self.effects.restore(before)
             yield record
@@ -133,6 +137,7 @@ class _Checkpoints(_History):
         """Run from the latest checkpoint to `end`, keeping the steps that the schedule names."""
         stepper, step, (vectors, moment) = self.stepper, 0, self._start
         if self._kept:
+            self._restore_vectors()
             last, _, moment = self._kept[-1]
             step, vectors = last.step + 1, stepper.update(last.vectors, last.gradient, last.step)
         self.effects.restore(moment)
@@ -148,9 +153,20 @@ class _Checkpoints(_History):
                     check.of_recomputed(self._losses[step], record.loss.reshape(()).to(vectors[0]))
                 vectors = stepper.update(vectors, record.gradient, step)
                 step += 1
+            if not skipped and record.step % _VECTORS_EVERY:
+                record = record._replace(vectors=())
             self._kept.append(_Checkpoint(record, moment, self.effects.save()))
             moment = self._kept[-1].after
         return vectors
+
+    def _restore_vectors(self) -> None:
+        """Give the latest checkpoint its vectors, and so each one since the last that has any."""
+        kept = self._kept
+        held = next(place for place in reversed(range(len(kept))) if kept[place].record.vectors)
+        for place in range(held + 1, len(kept)):
+            last, own = kept[place - 1].record, kept[place]
+            vectors = self.stepper.update(last.vectors, last.gradient, last.step)
+            kept[place] = own._replace(record=own.record._replace(vectors=vectors))
 
 
 class _Undoing(_History):

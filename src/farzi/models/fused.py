@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -52,7 +52,7 @@ def handles(x: Tensor, norm: nn.Module, *linear: nn.Module, heads: int = 1) -> b
         return False
     with torch._C.DisableTorchFunction():  # A mode would see each of these small questions.
         width, weights = x.shape[-1], _weights_of(norm, linear)
-        sizes = width, width // heads, *(len(part.weight) for part in linear)
+        sizes = width, width // heads, *(len(cast(nn.Linear, part).weight) for part in linear)
         if x.dim() != 3 or width > _WIDEST or any(size % calls.VECTOR for size in sizes):
             return False
         tensors = (weight for weight in weights if weight is not None)
