@@ -1,5 +1,6 @@
 """The commands that need no workspace."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -88,6 +89,29 @@ def test_inspect(log_file):
     assert (lines[0]["id"], sum(len(line["tokens"]) for line in lines)) == ("u0", facts["events"])
     assert output_of("inspect", log_file, "--user", "item", "--item", "1")["sequences"] == 60
     assert "sequences     120" in run("inspect", log_file).stdout
+
+
+def test_inspect_counts_every_row(tmp_path):
+    path = tmp_path / "log.tsv"
+    path.write_text("who\tseen\tday\tstep\nu\tC\t1\t10\nu\tA/B\t1\t9\nu\tD\tsoon\t1\n")
+    options = "--user", "who", "--item", "seen", "--time", "day+step", "--list-separator", "/"
+    shown = run("inspect", path, *options, "--skip-bad-rows")
+    assert "u: A B C" in shown.stdout
+    facts = output_of("inspect", path, *options, "--skip-bad-rows")
+    assert facts["dropped_rows"] == {"a header": 1, "an unreadable time": 1}
+
+
+def test_ids_cannot_steer_the_terminal_or_run_in_a_spreadsheet(summary, tmp_path):
+    (tmp_path / "log.csv").write_text("user,item,time\nu\x1b[2J,\x1b]0;x\x07,1\nu,B,\x1b[1m\n")
+    for options in [], ["--skip-bad-rows"], ["--skip-bad-rows", "--sequences"]:
+        shown = run("inspect", tmp_path / "log.csv", *options)
+        assert "1b" in shown.output
+        assert not {"\x1b", "\x07"} & set(shown.output)
+    ids = ["=1+1", *summary.vocabulary[1:]]
+    farzi.save_summary(dataclasses.replace(summary, vocabulary=ids), tmp_path / "s")
+    exported = run("export", tmp_path / "s", "--out", tmp_path / "rows.csv")
+    assert "Warning: " in exported.stderr
+    assert "'=1+1' as a formula" in exported.stderr
 
 
 def test_scaling(tmp_path):

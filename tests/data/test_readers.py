@@ -14,8 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from farzi import FarziError, Reading
-from farzi.data.readers import collector, streams
+from farzi.data.readers import events, files
 from farzi.data.readers.reader import read_corpus
+from tests.data.support import sequences_of, timed
 
 ROWS = [
     ("u1", "é", 978300760),
@@ -26,30 +27,6 @@ ROWS = [
 EXPECTED = {"u1": ["B", "é"], "u2": ["C", "A"]}
 CLEAN = "user,item,time\n" + "".join(f"{u},{i},{t}\n" for u, i, t in ROWS)
 BODY = CLEAN.split("\n", 1)[1]
-
-
-def sequences_of(data, **settings):
-    corpus, _ = read_corpus(data, Reading(**settings))
-    return {
-        name: [corpus.vocabulary[t] for t in corpus.sequence(n)]
-        for n, name in enumerate(corpus.ids)
-    }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **settings):
-        path = tmp_path / "log.csv"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return sequences_of(path, **settings)
-
-    return read
-
-
-def timed(*times):
-    return "user,item,time\n" + "".join(
-        f'u,{item},"{time}"\n' for item, time in zip("ABCD", times, strict=False)
-    )
 
 
 SAVED_AS = {
@@ -95,7 +72,7 @@ SAVED_AS = {
 @pytest.mark.parametrize("chunk", [1 << 24, 7], ids=["whole", "in pieces"])
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_one_log_in_any_form_gives_the_same_sequences(read, form, chunk, monkeypatch):
-    monkeypatch.setattr(streams, "_CHUNK", chunk)
+    monkeypatch.setattr(files, "_CHUNK", chunk)
     assert read(SAVED_AS[form]) == EXPECTED
 
 
@@ -157,44 +134,6 @@ def test_numbers_in_a_frame_are_the_ids_in_a_file(read, ids):
     )
 
 
-@pytest.mark.parametrize(
-    "times",
-    [
-        ("2024-01-01T09:00Z", "2024-01-01T10:00+02:00"),
-        ("2024-01-01 09:00:00 UTC", "2024-01-01 10:00:00 +0200"),
-        ("1700000000000000001", "1700000000000000000"),
-        ("1700000000.000002", "1700000000.000001"),
-        ("1700000001", "1700000000000"),
-        ("978,300,760", "978,300,750"),
-        ("9.7830076e+08", "9.7830075e+08"),
-        ("10", "9"),
-        ("03/04/2024", "13/03/2024"),
-        ("04/03/2024", "03/13/2024"),
-        ("02.01.2024 10:00", "02.01.2024 09:00"),
-        ("1/2/24 1:00 PM", "1/2/24 12:30 PM"),
-        ("1/2/24 1:00 AM", "1/2/24 12:30 AM"),
-        ("1 Feb 2024", "2 Jan 2024"),
-        ("February 1, 2024", "Tue, January 2, 2024"),
-        ("2024/2/1", "2024/1/2"),
-    ],
-)
-def test_the_second_time_is_the_earlier(read, times):
-    assert read(timed(*times)) == {"u": ["B", "A"]}
-
-
-def test_an_order_that_depends_on_day_or_month_first_needs_the_setting(read):
-    log = timed("03/04/2024", "04/03/2024")
-    with pytest.raises(FarziError, match="day_first"):
-        read(log)
-    assert read(log, day_first=True) == read(log, time_format="%d/%m/%Y") == {"u": ["B", "A"]}
-    assert read(log, day_first=False) == {"u": ["A", "B"]}
-
-
-def test_a_date_and_a_time_of_day_are_joined(read):
-    log = "user,item,date,time\nu,A,2024-01-02,09:00\nu,B,2024-01-01,11:00\nu,C,2024-01-01,10:00\n"
-    assert read(log) == {"u": ["C", "B", "A"]}
-
-
 def test_a_guess_at_columns_is_stated_and_can_be_overruled(tmp_path):
     path = tmp_path / "ratings.csv"
     path.write_text(
@@ -237,7 +176,7 @@ def test_a_hugging_face_tokenizer(read, tmp_path):
 
 @pytest.mark.parametrize("chunk", [1 << 24, 7])
 def test_netflix_blocks(read, chunk, monkeypatch):
-    monkeypatch.setattr(streams, "_CHUNK", chunk)
+    monkeypatch.setattr(files, "_CHUNK", chunk)
     blocks = "1:\n7,5,2005-08-27\n8,2,2005-03-14\n24:\n7,3,2004-01-01\n"
     assert read(blocks) == {"7": ["24", "1"], "8": ["1"]}
 
@@ -265,7 +204,7 @@ def test_a_bad_row_is_refused_by_line_or_skipped_and_counted(read, row, tmp_path
     [
         ("", "empty"),
         ("user,item,time\n", "no events"),
-        ("who,what,when\n" + BODY, "which column is the user"),
+        ("who,what,when\n" + BODY, "which column is the item"),
         ("user,session,item\na,b,c\n", "which column is the user"),
         ("user,item,timestamp,created_at\na,b,1,2\n", "which column is the time"),
         ("u,A,120\nu,B,110\n", "may or may not be the time"),
@@ -276,6 +215,7 @@ def test_a_bad_row_is_refused_by_line_or_skipped_and_counted(read, row, tmp_path
         (timed("30/02/2024", "01/03/2024"), "line 2"),
         ('{"user": 1, "item": 2}\n{"user": 1, "item"', "line 2"),
         ('[\n{"user": 1}\n]', "JSON Lines"),
+        ("// Exported today\n" + SAVED_AS["JSON Lines"], "line 1: not one JSON object"),
         (gzip.compress(CLEAN.encode())[:-12], "whole"),
         (b"PAR1 cut short", "Cannot read"),
         (bytes(range(256)), "not text"),
@@ -289,10 +229,10 @@ def test_what_cannot_be_read_safely_is_explained(read, content, message):
 def test_limits(read, monkeypatch):
     with pytest.raises(FarziError, match="line 2: longer than the limit"):
         read(gzip.compress(b"1 2 3\n" + b"4 " * 10_000_000, 1))
-    monkeypatch.setattr(streams, "_FREE_EXPANSION", 1000)
+    monkeypatch.setattr(files, "_FREE_EXPANSION", 1000)
     with pytest.raises(FarziError, match="expands to more than"):
         read(bz2.compress(b"u,A\n" * 100_000))
-    monkeypatch.setattr(collector, "MOST_TOKENS", 3)
+    monkeypatch.setattr(events, "MOST_TOKENS", 3)
     with pytest.raises(FarziError, match="more than 3 distinct items"):
         read(CLEAN)
 

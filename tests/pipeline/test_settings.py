@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from farzi import FarziError
+from farzi import FarziError, Reading
 from farzi.tasks.support import fingerprints as fingerprint
 from farzi.tasks.support.parameters import Parameters, load_parameters, merged, read_yaml, validated
 from farzi.tasks.support.plans import plan_summaries, variant_of
@@ -66,6 +66,11 @@ def test_every_preset_is_valid(preset):
 def test_a_wrong_setting_is_named(key, value, message):
     with pytest.raises(FarziError, match=message):
         changed(**{key: value})
+
+
+def test_the_shapes_of_logs_can_be_set():
+    reading = {"item": "events.aid", "time": "day+events.ts", "list_separator": "space"}
+    assert changed(**{"ingest.reading": reading}).ingest.reading == Reading(**reading)
 
 
 def test_entries_expand_to_plans_that_share_their_starts():

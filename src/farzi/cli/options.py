@@ -33,9 +33,10 @@ Cache = Annotated[bool, typer.Option(help="Reuse trained models from ~/.cache/fa
 _READING: dict[str, tuple[Any, str, list[str]]] = {
     "format": (Format, "The file's layout.", []),
     "user": (str | None, "The user column: its name, or its position from 1.", []),
-    "item": (str | None, "The item column.", []),
-    "time": (str | None, "The time column, or none for file order.", []),
+    "item": (str | None, "The item column, or a path such as events.aid.", []),
+    "time": (str | None, "The time column, as date or date+hour, or none for file order.", []),
     "separator": (str | None, "Between fields: a string, tab or space.", []),
+    "list_separator": (str | None, "Between the items in one cell: a string, tab or space.", []),
     "header": (bool | None, "Whether the first row names the columns.", []),
     "encoding": (str | None, "Such as utf-8 or cp1252.", []),
     "time_format": (str | None, "s, ms, us, ns, or a pattern such as %d/%m/%Y.", []),

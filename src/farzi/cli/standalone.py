@@ -15,7 +15,7 @@ from farzi.cli.options import (
 )
 from farzi.data.readers.settings import Reading
 from farzi.errors import require
-from farzi.runtime.console import say
+from farzi.runtime.console import printable, say
 from farzi.runtime.files import to_json
 
 
@@ -37,8 +37,8 @@ def inspect(
     def tokens(index: int) -> list[str | None]:
         return [corpus.vocabulary[token] for token in corpus.sequence(index).tolist()]
 
-    for guess in findings.guesses:
-        say(guess)
+    for note in findings.notes():
+        say(note)
     counts = {
         "sequences": len(corpus.ids),
         "events": len(corpus.tokens),
@@ -48,28 +48,26 @@ def inspect(
         **counts,
         "kind": corpus.kind,
         **findings.detected,
+        "rows": len(corpus.tokens) + sum(findings.dropped_rows.values()),
         "skipped_rows": findings.skipped_rows,
     }
     if sequences:
         for index, name in enumerate(corpus.ids):
             print(json.dumps({"id": name, "tokens": tokens(index)}))
-        if findings.skipped_rows:
-            say(f"Skipped {findings.skipped_rows:,} bad rows.")
     elif as_json:
-        print(to_json({**facts, "guesses": findings.guesses}))
+        print(
+            to_json({**facts, "dropped_rows": findings.dropped_rows, "guesses": findings.guesses})
+        )
     else:
         for name, value in facts.items():
-            shown = (
-                f"{value:,}"
-                if isinstance(value, int)
-                else repr(value)
-                if name == "separator"
-                else value
-            )
-            print(f"{name.replace('_', ' '):<14}{shown}")
+            shown = repr(value) if name == "separator" else value
+            shown = f"{value:,}" if isinstance(value, int) else shown
+            print(printable(f"{name.replace('_', ' '):<14}{shown}"))
+        for reason, count in findings.dropped_rows.items():
+            print(f"{'not events':<14}{count:,}: {reason}")
         for index, name in enumerate(corpus.ids[:3]):
             more = " ..." if corpus.lengths[index] > 10 else ""
-            print(f"  {name}: {' '.join(map(str, tokens(index)[:10]))}{more}")
+            print(printable(f"  {name}: {' '.join(map(str, tokens(index)[:10]))}{more}"))
 
 
 def scaling(

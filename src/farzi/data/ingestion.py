@@ -28,6 +28,8 @@ def ingest(
 ) -> Dataset:
     """Read, filter and split a named source, one or more paths, or a table."""
     origin: dict[str, Any] = {"reading": asdict(reading), "filters": asdict(filters)}
+    if reading.list_separator is None:  # The first release refuses a key that it does not know.
+        del origin["reading"]["list_separator"]
     training = validation = None
     if isinstance(data, str) and data in SOURCES:
         name, source = data, SOURCES[data]
@@ -56,10 +58,8 @@ def ingest(
     else:
         dataset = split_corpus(name, corpus, split)
 
-    for guess in findings.guesses:
-        notify(guess)
-    if findings.skipped_rows:
-        notify(f"Skipped {findings.skipped_rows:,} bad rows.")
+    for note in findings.notes():
+        notify(note)
     for setting, counts in dropped.items():
         if any(counts.values()):
             notify(

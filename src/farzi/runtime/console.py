@@ -1,6 +1,7 @@
 """Messages and progress for people, on standard error."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
@@ -17,9 +18,14 @@ TRY_AGAIN = 75
 _LOG_SECONDS = 15
 
 
+def printable(text: str) -> str:
+    """Spell out control characters, so that a user's ids cannot steer the terminal."""
+    return "".join(x if x.isprintable() or x == "\n" else repr(x)[1:-1] for x in text)
+
+
 def say(message: str) -> None:
     """Write a line on standard error."""
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:
@@ -58,7 +64,9 @@ def show_progress(label: str) -> Iterator[Progress]:
 def plain_errors() -> Iterator[None]:
     """End on a user's mistake, or on a passing fault, with one message and its status."""
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            yield
     except FarziError as error:
         say(f"Error: {error}")
         raise SystemExit(TRY_AGAIN if isinstance(error, PassingFault) else 2) from None

@@ -7,16 +7,16 @@ import numpy as np
 
 from farzi.data.readers.columns import plain
 from farzi.data.readers.delimited import split_rows
-from farzi.data.readers.streams import Chunk, read_small_file
+from farzi.data.readers.files import read_small_file
 from farzi.errors import FarziError, require
 from farzi.scaling.law import Points
 
 
 def read_points(path: Path) -> Points:
     """Read a CSV file with the columns `size,loss` or `params,size,loss`, among any others."""
-    chunk = Chunk(read_small_file(path), 1)
+    text = read_small_file(path)
     for separator in ",;\t":
-        rows = split_rows(chunk, separator)
+        rows = split_rows(text, separator)
         for header in rows:
             names = [plain(cell) for cell in header.cells]
             if {"size", "loss"} <= set(names):

@@ -1,6 +1,7 @@
 """Drawing ordinary training rows from a summary, for trainers that take no soft targets."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from os import PathLike
@@ -61,6 +62,13 @@ def export(
         f"{out.suffix} files part a prefix with spaces, which ids such as {spaced[:1]} would "
         "break. Export to .parquet.",
     )
+    formulas = [name for name in names if re.match(r"[=@]|[-+](?![\d.]*$)", name)]
+    if formulas and out.suffix != ".parquet":
+        warnings.warn(
+            f"{out} keeps ids exact, and a spreadsheet would run {formulas[0]!r} as a formula. "
+            "Give the file to a trainer, or import its columns as text.",
+            stacklevel=2,
+        )
     written = 0
     with atomic(out) as temporary, _open(temporary) as writer:
         for batch in draw_rows(summary, rows, seed):

@@ -1,15 +1,14 @@
 """Telling which columns hold the user, the item and the time."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
 
+from farzi.data.readers.cells import Rows
 from farzi.data.readers.settings import Findings, Reading
-from farzi.data.readers.times import looks_like_time
+from farzi.data.readers.times import CLOCK, is_date, looks_like_time
 from farzi.errors import FarziError, require
-
-Sample = Sequence[Sequence[str]]
-"""These are the first values of each column."""
 
 _LISTS = "items|itemids|itemidlist|itemlist|itemseq|sequence|seq|tokens|history|events|clicks"
 _NAMES = {
@@ -19,7 +18,11 @@ _NAMES = {
     "time": r"(event|unix|unixreview|click|order|purchase)?(time|timestamp|date|datetime|ts)s?"
     r"(ms|utc|list)?|createdat",
 }
-_NOT_TIME = re.compile(r".*(id|key|rating|score|price|amount|count)")
+_NOT_TIME = r".*(id|key|rating|score|price|amount|count)"
+_RATING = r"[0-5]([.,]\d+)?"
+_AMAZON = r"B[0-9A-Z]{9}|\d{9}[\dX]", r"A[0-9A-Z]{7,}"  # Its files give a product, then a reviewer.
+
+Roles = dict[str, list[int]]
 
 
 class Columns(NamedTuple):
@@ -27,10 +30,8 @@ class Columns(NamedTuple):
 
     user: int | None
     item: int
-    time: tuple[int, ...]
-    """There may be none, one, or a date and a time of day."""
-    lists: bool
-    """It is true if each item cell holds several items."""
+    time: list[int]
+    holds: Literal["item", "list", "text"]
 
 
 def plain(name: str) -> str:
@@ -40,173 +41,168 @@ def plain(name: str) -> str:
 
 
 def names_a_role(cells: Sequence[str], reading: Reading) -> int:
-    """Count how many of the user, the item and the time a row of cells names."""
-    names = [plain(cell) for cell in cells]
-    count = 0
-    for role, pattern in _NAMES.items():
-        given = getattr(reading, role)
-        named = isinstance(given, str) and not given.isdecimal() and plain(given) in names
-        count += named or any(re.fullmatch(pattern, name) for name in names)
-    return count
-
-
-def choose_columns(
-    where: str, names: Sequence[str] | None, sample: Sample, reading: Reading, findings: Findings
-) -> Columns:
-    """Use the settings, then the names, then the values. `names` is None if there is no header."""
-    labels = list(names) if names else [f"column {place + 1}" for place in range(len(sample))]
-    given = {role: _given(where, labels, role, getattr(reading, role)) for role in _NAMES}
-    if names:
-        columns = _by_name(where, labels, sample, given, findings)
-    else:
-        columns = _by_position(where, sample, given, findings)
-    chosen = [columns.item, *columns.time, *([] if columns.user is None else [columns.user])]
-    require(len(set(chosen)) == len(chosen), f"{where}: user, item and time need a column each.")
-    findings.detected.update(
-        user="one a row" if columns.user is None else labels[columns.user].strip(),
-        item=labels[columns.item].strip(),
-        time=" + ".join(labels[place].strip() for place in columns.time) or "none: file order",
+    """Count how many of the user, the item and the time a row names. Text needs no other role."""
+    names, given = (
+        [plain(cell) for cell in cells],
+        {role: str(getattr(reading, role) or 0) for role in _NAMES},
     )
-    return columns
+    named = [role for role, name in given.items() if not name.isdecimal() and plain(name) in names]
+    if reading.format == "text" and "item" in named:
+        return len(_NAMES)
+    found = (role for role in _NAMES if any(re.fullmatch(_NAMES[role], name) for name in names))
+    return min(len({*named, *found}), len(cells))
 
 
-def _given(where: str, labels: list[str], role: str, setting: str | int | None) -> list[int] | None:
-    if setting is None:
-        return None
-    setting = str(setting)
-    if setting in labels:
-        return [labels.index(setting)]
-    if setting == "none" and role != "item":
-        return []
-    places = []
-    for part in setting.split("+") if role == "time" else [setting]:
-        found = [place for place, label in enumerate(labels) if plain(label) == plain(part)]
-        if not found and part.isdecimal() and 1 <= int(part) <= len(labels):
-            found = [int(part) - 1]
+class Chooser:
+    """Chooses a table's columns by the settings, then by their names, then by their values."""
+
+    def __init__(self, where: str, rows: Rows, reading: Reading, findings: Findings) -> None:
+        self._where, self._rows, self._reading, self._findings = where, rows, reading, findings
+        self._all = range(len(rows.labels))
+        settings = {role: getattr(reading, role) for role in _NAMES}
+        self._given = {
+            role: self._places(role, str(x)) for role, x in settings.items() if x is not None
+        }
+        taken = {place for places in self._given.values() for place in places}
+        self._free = [place for place in self._all if rows.labels[place] and place not in taken]
+        self._own = [place for place in self._free if place < rows.width]
+
+    def choose(self) -> Columns:
+        """Return the columns, and note them in the findings."""
+        holds: Literal["item", "list", "text"] = "text"
+        if text := self._text():
+            roles = {"user": [], "time": [], **self._given, "item": text}
+        else:
+            roles = self._by_name() if self._rows.header else self._by_position()
+            holds = "list" if self._is_list(roles["item"][0]) else "item"
+        user, item, time = (roles[role] for role in _NAMES)
+        chosen = user + item + time
+        require(len(set(chosen)) == len(chosen), f"{self._where}: each role needs its own column.")
+        self._findings.detected.update(
+            user=self._listed(user) or "one a row",
+            item=self._listed(item),
+            time=self._listed(time, " + ") or "none: file order",
+        )
+        return Columns(next(iter(user), None), item[0], time, holds)
+
+    def _listed(self, places: Iterable[int], joint: str = ", ") -> str:
+        return joint.join(filter(None, (self._rows.labels[place].strip() for place in places)))
+
+    def _named(self, pattern: str, places: Iterable[int]) -> list[int]:
+        return [place for place in places if re.fullmatch(pattern, plain(self._rows.labels[place]))]
+
+    def _places(self, role: str, setting: str) -> list[int]:
+        labels = self._rows.labels
+        if setting and setting in labels:
+            return [labels.index(setting)]
+        if role == "time" and "+" in setting:
+            return [place for part in setting.split("+") for place in self._places(role, part)]
+        if setting == "none" and role != "item":
+            return []
+        found = self._named(re.escape(plain(setting)), self._all)
+        found = found or [place for place in self._all if str(place + 1) == setting.lstrip("0")]
+        require(
+            len(found) == 1 and labels[found[0]],
+            f"{self._where} has no single column {setting!r} for {role}. Give a position counting "
+            f"from 1, or one of: {self._listed(self._all)}.",
+        )
+        return found
+
+    def _text(self) -> list[int]:
+        """With no setting, a column named `text` is read as text unless the table names a role."""
+        if self._reading.format == "text":
+            return self._given.get("item") or self._named("text", self._own)[:1]
+        a_log = self._given or self._named(f"{_NAMES['user']}|{_LISTS}", self._own)
+        return [] if a_log else self._named("text", self._own)[:1]
+
+    def _is_list(self, place: int) -> bool:
+        declared = self._reading.list_separator or self._named(_LISTS, [place])
+        if declared or self._rows.holds_lists(place):
+            return True
+        cells = set(self._rows.sample(place))
+        parts = [part for cell in cells for part in re.split(r"[\s,;|]+", cell)]
+        ids = len(set(parts)) < 0.75 * len(parts) or all(re.search(r"\d", x) for x in parts)
+        if ids and len(parts) > 1.5 * len(cells):
+            self._findings.guess(
+                f"Took each cell of {self._rows.labels[place]!r} as one item. If they are lists, "
+                "set list_separator (--list-separator), to space for instance."
+            )
+        return False
+
+    def _by_name(self) -> Roles:
+        roles = {role: self._named(_NAMES[role], self._own) for role in _NAMES} | self._given
+        others = (place for place in self._own if place not in roles["time"])
+        roles["item"] = roles["item"] or list(filter(self._rows.holds_lists, others))
+        item = self._only("item", roles["item"])
+        if "user" not in self._given:
+            lists = self._is_list(item)
+            users = roles["user"] or self._named(_NAMES["user"], self._free)
+            users = users or (self._named("id", self._own) if lists else [])
+            roles["user"] = [self._only("user", users)] if users or not lists else []
+        if "time" not in self._given:
+            others = (place for place in self._free if place not in [item, *roles["user"]])
+            roles["time"] = self._time_by_name(roles["time"], list(others), item)
+        return roles
+
+    def _only(self, role: str, found: list[int]) -> int:
         require(
             len(found) == 1,
-            f"{where} has no single column {part!r} for {role}. Its columns are {labels}: give a "
-            "name, or a position counting from 1.",
+            f"{self._where}: cannot tell which column is the {role}. Set {role} (--{role}) to one "
+            f"of: {self._listed(found or self._all)}{', or none' if role == 'time' else ''}.",
         )
-        places += found
-    return places
+        return found[0]
 
+    def _time_by_name(self, named: list[int], others: list[int], item: int) -> list[int]:
+        """Failing a name, try the values; then a folder's key, or a field beside a nested item."""
+        rows, parent = self._rows, plain(self._rows.labels[item].rpartition(".")[0])
+        clocks = self._named("time|timeofday|clock", others)
+        clocks = [place for place in clocks if rows.all_match(f"(?i){CLOCK}", place)][:1]
+        own = [p for p in others if p < rows.width and not self._named(_NOT_TIME, [p])]
+        further = [place for place in others if place >= rows.width]
+        named = [place for place in named if place not in clocks]
+        found = named or [place for place in own if looks_like_time(rows.sample(place))]
+        found = found or self._named(f"({re.escape(parent)})?({_NAMES['time']})", further)
+        if others and not named:
+            took = self._listed(found + clocks, " + ") or "file order"
+            self._findings.guess(f"Took {took} as the time. Set time (--time) to change that.")
+        if found and any(":" in value for value in rows.sample(self._only("time", found))):
+            return found
+        return found + clocks
 
-def _by_name(
-    where: str,
-    names: list[str],
-    sample: Sample,
-    given: dict[str, list[int] | None],
-    findings: Findings,
-) -> Columns:
-    taken = {place for places in given.values() for place in places or []}
-    free = [place for place in range(len(names)) if place not in taken]
-    found = {
-        role: [place for place in free if re.fullmatch(_NAMES[role], plain(names[place]))]
-        if places is None
-        else places
-        for role, places in given.items()
-    }
-    listed = [place for place in free if _holds_lists(sample[place]) and place not in found["time"]]
-    found["item"] = found["item"] or listed
-    lists = len(found["item"]) == 1 and (
-        _holds_lists(sample[found["item"][0]])
-        or bool(re.fullmatch(_LISTS, plain(names[found["item"][0]])))
-    )
-    if lists and given["user"] is None and not found["user"]:
-        found["user"] = [place for place in free if plain(names[place]) == "id"]
-    if given["time"] is None:
-        others = [place for place in free if place not in found["user"] + found["item"]]
-        found["time"] = _time_by_name(where, names, sample, found["time"], others, findings)
-    for role in ("user", "item"):
-        optional = role == "user" and (lists or given["user"] == [])
+    def _by_position(self) -> Roles:
+        rows, missing = self._rows, [role for role in ("user", "item") if role not in self._given]
+        free = [place for place in self._own if rows.sample(place)]
+        times = [place for place in free if looks_like_time(rows.sample(place))]
+        dates = [place for place in times if is_date(rows.sample(place))]
+        times = dates or [place for place in times if place in free[len(missing) :]] or times
+        time = self._given.get("time", times if len(times) == 1 and free[len(missing) :] else [])
+        ids = [p for p in free if p not in time and not (p and self._amounts(p))][: len(missing)]
         require(
-            len(found[role]) == 1 or (optional and not found[role]),
-            f"{where}: cannot tell which column is the {role}. Set {role} (--{role}) to one of "
-            f"{[names[place] for place in found[role]] or names}.",
+            len(ids) == len(missing),
+            f"{self._where} needs a user and an item column. Set user and item, or separator.",
         )
-    return Columns(next(iter(found["user"]), None), found["item"][0], tuple(found["time"]), lists)
+        unexplained = [p for p in free if p not in ids and not rows.all_match(_RATING, p)]
+        if unexplained and not time and "time" not in self._given:
+            raise FarziError(
+                f"{self._where} has no header, and column {unexplained[-1] + 1} may or may not be "
+                "the time. Set time (--time) to its position, or to none; or set format."
+            )
+        if len(ids) == 2 and all(map(rows.all_match, _AMAZON, ids)):
+            ids.reverse()
+        roles = {role: [place] for role, place in zip(missing, ids, strict=True)} | self._given
+        if missing:
+            self._findings.guess(
+                f"There is no header: took {self._listed(roles['user']) or 'each row'} as the "
+                f"user, {self._listed(roles['item'])} as the item and "
+                f"{self._listed(time) or 'file order'} as the time. Set user, item and time "
+                "(--user, --item, --time) to change that."
+            )
+        return {**roles, "time": time}
 
-
-def _time_by_name(
-    where: str,
-    names: list[str],
-    sample: Sample,
-    named: list[int],
-    others: list[int],
-    findings: Findings,
-) -> list[int]:
-    by_name = {plain(names[place]): place for place in named}
-    if set(by_name) == {"date", "time"} and all(":" in v[:3] for v in sample[by_name["time"]] if v):
-        return [by_name["date"], by_name["time"]]
-    found = named or [
-        place
-        for place in others
-        if looks_like_time(sample[place]) and not _NOT_TIME.fullmatch(plain(names[place]))
-    ]
-    require(
-        len(found) <= 1,
-        f"{where}: cannot tell which column is the time. Set time (--time) to one of "
-        f"{[names[place] for place in found]}, or to none for file order.",
-    )
-    if found and not named:
-        findings.guess(f"Took {names[found[0]]!r} as the time. Set time (--time) to change that.")
-    elif others and not found:
-        findings.guess("Found no time column, so events keep file order. Set time (--time) if not.")
-    return found
-
-
-def _by_position(
-    where: str, sample: Sample, given: dict[str, list[int] | None], findings: Findings
-) -> Columns:
-    taken = {place for places in given.values() for place in places or []}
-    free = [p for p, values in enumerate(sample) if p not in taken and any(values)]
-    missing = [role for role in ("user", "item") if given[role] is None]
-    time = given["time"]
-    if time is None:
-        time = _time_by_position(where, sample, free, len(missing))
-    free = [place for place in free if place not in time]
-    require(len(free) >= len(missing), f"{where} needs a user and an item column. Set separator.")
-    if len(missing) == 2 and _amazon_order(sample[free[0]], sample[free[1]]):
-        missing.reverse()
-    chosen = {role: next(iter(places or []), None) for role, places in given.items()}
-    chosen.update(zip(missing, free, strict=False))
-    user, item = chosen["user"], chosen["item"]
-    assert item is not None
-    if missing:
-        when = f"column {time[0] + 1} as the time" if time else "file order as the time"
-        who = "each row" if user is None else f"column {user + 1}"
-        findings.guess(
-            f"There is no header: took {who} as the user, column {item + 1} as the item and "
-            f"{when}. Set user, item and time (--user, --item, --time) to change that."
+    def _amounts(self, place: int) -> bool:
+        """Tell whether a column holds fractions, or ratings such as 4.0, which are never ids."""
+        matches = partial(self._rows.all_match, place=place)
+        whole = matches(r"-?\d+([.,]0+)?") or (
+            matches(r"\d{1,3}([.,]\d{3})*") and any(map(str.isdecimal, self._rows.sample(place)))
         )
-    return Columns(user, item, tuple(time), _holds_lists(sample[item]))
-
-
-def _time_by_position(where: str, sample: Sample, free: list[int], ids: int) -> list[int]:
-    times = [place for place in free if looks_like_time(sample[place])]
-    candidates = [place for place in times if place in free[ids:]] or times
-    if len(free) > ids and len(candidates) == 1:
-        return candidates
-    unexplained = [place + 1 for place in free[ids:] if not _ratings(sample[place])]
-    if unexplained:
-        raise FarziError(
-            f"{where} has no header, and column {unexplained[-1]} may or may not be the time. Set "
-            "time (--time) to its position, or to none for file order; or set format."
-        )
-    return []
-
-
-def _ratings(values: Sequence[str]) -> bool:
-    return all(re.fullmatch(r"([0-5]([.,]\d+)?)?", value) for value in values)
-
-
-def _holds_lists(values: Sequence[str]) -> bool:
-    return any(values) and all(re.fullmatch(r"(\[.*\])?", value, re.DOTALL) for value in values)
-
-
-def _amazon_order(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Amazon's ratings files give a product number before a reviewer's."""
-    return all(re.fullmatch(r"B[0-9A-Z]{9}|\d{9}[\dX]", value) for value in first) and all(
-        re.fullmatch(r"A[0-9A-Z]{7,}", value) for value in second
-    )
+        return matches(r"[0-5][.,]\d+") or (matches(r"-?\d+([.,]\d+)?") and not whole)

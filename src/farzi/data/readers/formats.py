@@ -1,15 +1,19 @@
-"""Telling a text file's format from its first lines."""
+"""Telling a text file's format, and a table's separator and header, from its first lines."""
 
 import json
 import re
+from statistics import mode
 from typing import NamedTuple
 
 from farzi.data.readers.columns import names_a_role
-from farzi.data.readers.delimited import SPACE, Layout, find_layout, given_separator
-from farzi.data.readers.settings import Findings, Format, Reading
-from farzi.data.readers.streams import Source
+from farzi.data.readers.delimited import Layout, Row, split_rows
+from farzi.data.readers.files import Chunk
+from farzi.data.readers.settings import Findings, Format, Reading, separator_of
 from farzi.data.readers.times import looks_like_time
 from farzi.errors import require
+
+_SEPARATORS = ("::", "\t", ",", ";", "|", " ")
+_SAMPLE_LINES, SAMPLE_CHARACTERS, _MOST_TITLE_ROWS = 500, 1 << 20, 20
 
 
 class Shape(NamedTuple):
@@ -17,39 +21,60 @@ class Shape(NamedTuple):
 
     format: Format
     layout: Layout | None = None
-    separator: str = SPACE
+    separator: str = " "
 
 
-def detect_shape(source: Source, sample: str, reading: Reading, findings: Findings) -> Shape:
-    """Work out a file's format from `sample`, which is its first lines."""
-    lines = [line.strip() for line in sample.split("\n") if line.strip()]
-    require(lines, f"{source} is empty.")
-    chosen = reading.format
-    if chosen == "auto" and reading.tokenizer != "word":
+def detect_shape(where: str, first: Chunk, reading: Reading, findings: Findings) -> Shape:
+    """Work out a file's format from the start of its text."""
+    text = first.text
+    sample = text[:SAMPLE_CHARACTERS].split("\n", _SAMPLE_LINES)
+    cut_short = len(text) > SAMPLE_CHARACTERS or len(sample) > _SAMPLE_LINES
+    text = "\n".join(sample[:-1] if cut_short and len(sample) > 1 else sample)
+    lines = [line.strip() for line in text.split("\n") if line.strip()] or [""]
+    chosen, records = reading.format, sum(line.startswith('{"') for line in lines)
+    if chosen == "text" and reading.item is not None:
+        chosen = "jsonl" if _is_json(where, lines[0]) else "table"
+    elif chosen == "auto" and reading.tokenizer != "word" and '"text"' not in lines[0]:
         chosen = "text"
-    elif chosen == "auto" and _is_json(source, lines[0]):
+    elif chosen == "auto" and (_is_json(where, lines[0]) or records > len(lines) / 2):
         chosen = "jsonl"
     elif chosen == "auto" and re.fullmatch(r"\d+:", lines[0]):
         chosen = "netflix"
     if chosen in ("auto", "table"):
-        layout = find_layout(sample, reading)
-        named = any(column is not None for column in (reading.user, reading.item, reading.time))
-        if layout and (chosen == "table" or named or _is_log(source, layout, lines, reading)):
-            return Shape("table", layout)
+        layout = _find_layout(text, reading)
+        asked = chosen == "table" or {reading.user, reading.item, reading.time} != {None}
+        if layout and (asked or _is_log(where, layout, lines, reading)):
+            return Shape(
+                "table", layout._replace(first_line=layout.first_line + first.first_line - 1)
+            )
+        headers = (names_a_role(re.split(r"::|[\t,;|]", line), reading) for line in lines[:20])
         require(
-            chosen == "auto" and not named and not _has_header(lines, reading),
-            f"{source}: its rows do not have one number of fields. Set separator (--separator).",
+            not asked and max(headers) < 2,
+            f"{where}: its rows do not have one number of fields. Set separator (--separator).",
         )
-    separator = given_separator(reading) or _token_separator(lines)
+    common = (each for each in ",;|" if sum(each in line for line in lines) > len(lines) / 2)
+    separator = separator_of(reading.separator) or (" " if _is_prose(lines) else next(common, " "))
     if chosen == "auto":
-        chosen = _line_format(source, lines, separator, findings)
+        chosen = "text" if _is_prose(lines) else _checked_sequences(where, lines, separator)
+        findings.guess(f"Took the lines as {chosen}. Set format (--format) to change that.")
     return Shape(chosen, separator=separator)
 
 
-def _is_json(source: Source, line: str) -> bool:
+def _checked_sequences(where: str, lines: list[str], separator: str) -> Format:
+    firsts = [line.split(separator.strip() or None)[0].strip() for line in lines]
+    numbers = [int(first) for first in firsts if first.isdecimal() and len(first) < 20] or [0]
+    require(
+        len(lines) < 5 or numbers != list(range(numbers[0], numbers[0] + len(lines))),
+        f"{where}: each line starts with the next number, which may be its id. Set format "
+        "(--format) to keyed-sequences if so, or to sequences if not.",
+    )
+    return "sequences"
+
+
+def _is_json(where: str, line: str) -> bool:
     require(
         not re.match(r"[\[{]$|\[\s*[\[{]", line),
-        f"{source} is one JSON document. Save it as JSON Lines, with one record a line.",
+        f"{where} is one JSON document. Save it as JSON Lines, with one record a line.",
     )
     try:
         return isinstance(json.loads(line), dict | list)
@@ -57,63 +82,62 @@ def _is_json(source: Source, line: str) -> bool:
         return line.startswith('{"')
 
 
-def _has_header(lines: list[str], reading: Reading) -> bool:
-    rows = (re.split(r"::|[\t,;|]", line) for line in lines[:20])
-    return any(names_a_role(cells, reading) >= 2 for cells in rows)
-
-
 def _is_prose(lines: list[str]) -> bool:
     words = " ".join(lines).split()
-    plain = sum(
-        bool(re.fullmatch(r"\W*[^\W\d_]+(['\u2019-][^\W\d_]+)*\W*", word)) for word in words
-    )
-    return plain > 0.7 * len(words) and sum(map(len, words)) > 2 * len(words) > 2 * len(lines)
+    plain = [word for word in words if re.fullmatch(r"\W*[^\W\d_]+(['’-][^\W\d_]+)*\W*", word)]  # noqa: RUF001
+    return len(plain) > 0.7 * len(words) and sum(map(len, words)) > 2 * len(words) > 2 * len(lines)
 
 
-def _is_log(source: Source, layout: Layout, lines: list[str], reading: Reading) -> bool:
+def _is_log(where: str, layout: Layout, lines: list[str], reading: Reading) -> bool:
     """Rows of one width could also be sequences of one length, or prose."""
-    if layout.header and names_a_role(layout.header, reading):
+    columns = list(zip(*layout.rows, strict=False))
+    if names_a_role(layout.header or [], reading) or any(map(looks_like_time, columns)):
         return True
-    if any(map(looks_like_time, layout.sample)) or (
-        layout.separator == SPACE and layout.width == 2
-    ):
-        return True
-    if layout.separator != SPACE:
+    if layout.separator != " ":
         return not (_is_prose(lines) and len(" ".join(lines).split()) > 4 * len(lines))
+    repeats = bool(columns) and len(set(columns[0])) < len(columns[0])
     require(
-        _is_prose(lines) or len(lines) == 1 or layout.width > 4 or not _repeats(layout.sample[0]),
-        f"{source} has {layout.width} fields on every line, so it may be a table or one sequence "
+        not (repeats and layout.width in (3, 4)) or _is_prose(lines),
+        f"{where} has {layout.width} fields on every line, so it may be a table or one sequence "
         "a line. Set format (--format) to table or sequences.",
     )
+    return layout.width == 2
+
+
+def _find_layout(text: str, reading: Reading) -> Layout | None:
+    """Look for a header that names the roles, and then for rows of one width."""
+    given = separator_of(reading.separator)
+    parses = {each: list(split_rows(text, each)) for each in ([given] if given else _SEPARATORS)}
+    for separator, rows in parses.items() if reading.header is not False else ():
+        for place, (line, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
+            below = rows[place + 1 :]
+            fitting = [row.cells for row in below if len(row.cells) == len(cells)]
+            # A sentence can name a user and an item too, so spaces need firmer evidence.
+            enough = 0.9 * len(below) + 0.01 if separator == " " else len(below) / 2
+            enough = min(enough, 1) if given and reading.header else enough
+            if names_a_role(cells, reading) >= 2 and len(fitting) >= enough:
+                return Layout(separator, len(cells), cells, fitting, line)
+    for separator, rows in parses.items():
+        widths = [len(row.cells) for row in rows] or [0]
+        first = widths.index(width := mode(widths))
+        regular = widths.count(width) >= 0.9 * (len(rows) - first) and first <= len(rows) // 4
+        if width >= 2 and first <= _MOST_TITLE_ROWS and (regular or reading.format == "table"):
+            line = rows[first if all(map(_is_title, rows[:first])) else 0].line
+            body = [row.cells for row in rows if len(row.cells) == width]
+            if reading.header or (reading.header is None and _stands_apart(*body)):
+                return Layout(separator, width, body[0], body[1:], rows[first].line)
+            return Layout(separator, width, None, body, line)
+    return None
+
+
+def _is_title(row: Row) -> bool:
+    return bool(re.search(r"^#|^sep=|[^\W\d]{2,}[ :]", " ".join(row.cells)))
+
+
+def _stands_apart(first: list[str], *rest: list[str]) -> bool:
+    """Tell whether the first row is a header: a name above times, or above numbered ids."""
+    for name, values in zip(first, zip(*rest, strict=True), strict=False):
+        numbered = all(re.search(r"\d", value) for value in values)
+        if re.fullmatch(r"\D+", name) and (numbered or looks_like_time(values)):
+            return not any(re.fullmatch(r"[\d.,]+", cell) for cell in first)
     return False
-
-
-def _repeats(values: list[str]) -> bool:
-    return len(set(values)) < len(values)
-
-
-def _token_separator(lines: list[str]) -> str:
-    if not _is_prose(lines):
-        for separator in ",;|":
-            if sum(separator in line for line in lines) > len(lines) / 2:
-                return separator
-    return SPACE
-
-
-def _line_format(source: Source, lines: list[str], separator: str, findings: Findings) -> Format:
-    if _is_prose(lines):
-        findings.guess(
-            "Took the lines as text. For logs of items, set format (--format) sequences."
-        )
-        return "text"
-    firsts = [line.split(separator.strip() or None)[0].strip() for line in lines]
-    numbers = [int(first) for first in firsts if first.isdecimal() and len(first) < 20]
-    require(
-        len(lines) < 5
-        or not numbers
-        or numbers != list(range(numbers[0], numbers[0] + len(lines))),
-        f"{source}: each line starts with the next number, which may be its id. Set format "
-        "(--format) to keyed-sequences if so, or to sequences if not.",
-    )
-    findings.guess("Took each line as one sequence of items. Set format (--format) to change that.")
-    return "sequences"

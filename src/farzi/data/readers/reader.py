@@ -1,25 +1,22 @@
 """The one way in for data: files, folders, and tables in memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
+from natsort import index_natsorted
 
 from farzi.data.dataset import Corpus
-from farzi.data.readers import delimited, lines, tables
-from farzi.data.readers.collector import Collector, Events
-from farzi.data.readers.formats import Shape, detect_shape
+from farzi.data.readers import delimited, lines, records
+from farzi.data.readers.events import Collector, Events
+from farzi.data.readers.files import Source, find_sources
+from farzi.data.readers.formats import SAMPLE_CHARACTERS, detect_shape
+from farzi.data.readers.ordering import to_corpus
 from farzi.data.readers.settings import Findings, Reading
-from farzi.data.readers.streams import (
-    FALLBACK_ENCODING,
-    Source,
-    WrongEncodingError,
-    detect_encoding,
-    find_sources,
-)
-from farzi.data.readers.times import TimeReader
+from farzi.data.readers.tables import table_events
 from farzi.errors import FarziError, require
 
 
@@ -32,101 +29,51 @@ def as_paths(data: Any) -> list[Path] | None:
 
 
 def read_corpus(data: Any, reading: Reading | None = None) -> tuple[Corpus, Findings]:
-    """Read a path, several paths, or a pandas or Arrow table, with no filter and no split."""
-    reading = reading or Reading()
-    paths = as_paths(data)
-    if paths is None:
-        findings, where = Findings(), "the table"
-        collector = Collector(reading, findings)
-        batches = tables.numbered(where, tables.memory_batches(data))
-        _collect(
-            where,
-            tables.read_batches(where, batches, reading, findings, collector),
-            collector,
-            reading,
-        )
-        return collector.finish(where, "events"), findings
-    sources, legacy = find_sources(paths), set[Source]()
-    where = ", ".join(map(str, paths))
-    while isinstance(result := _read_files(where, sources, legacy, reading), Source):
-        legacy.add(result)
-    return result
-
-
-def _read_files(
-    where: str, sources: list[Source], legacy: set[Source], reading: Reading
-) -> tuple[Corpus, Findings] | Source:
-    """Return the result, or a file that proved not to be UTF-8 and belongs in `legacy`."""
-    findings = Findings()
-    collector, kinds = Collector(reading, findings), {}
-    for source in sources:
-        start = source.start(4096)
-        if reading.format == "parquet" or start.startswith(b"PAR1"):
-            shape, encoding = Shape("parquet"), ""
-        elif source in legacy:
-            encoding = FALLBACK_ENCODING
-            findings.guess(f"{source} is not UTF-8: took it as Windows-1252. Set encoding if not.")
-        else:
-            encoding = reading.encoding or detect_encoding(source, start)
-        try:
-            if encoding:
-                findings.detected["encoding"] = encoding
-                shape = detect_shape(source, source.first_lines(encoding), reading, findings)
-            findings.detected["format"] = shape.format
-            kinds[_kind(shape)] = source
-            require(
-                len(kinds) == 1,
-                f"{' and '.join(map(str, kinds.values()))} are laid out differently. Give only "
-                "the files that hold the events, or set format.",
-            )
-            pieces = _pieces(source, encoding, shape, reading, findings, collector)
-            _collect(str(source), pieces, collector, reading)
-        except WrongEncodingError:
-            if encoding != "utf-8" or reading.encoding:
-                raise
-            return source
-    return collector.finish(where, "text" if shape.format == "text" else "events"), findings
-
-
-def _kind(shape: Shape) -> str:
-    """Files can be read together if their columns have names, or if they have the same shape."""
-    if shape.layout and not shape.layout.header:
-        return f"{shape.layout.width} columns"
-    return "named" if shape.format in ("table", "parquet", "jsonl") else shape.format
-
-
-def _collect(where: str, pieces: Iterable[Events], collector: Collector, reading: Reading) -> None:
-    clock = TimeReader(where, reading)
+    """Read paths, a pandas or Arrow table, or a list of sequences, with no filter and no split."""
+    collector, paths = Collector(reading or Reading()), as_paths(data)
+    where = ", ".join(map(str, paths)) if paths else collector.file
     try:
-        for events in pieces:
-            collector.add(events, clock)
+        if paths:
+            _collect_files(where, paths, collector)
+        else:
+            for events in table_events(records.arrow_rows(records.memory_batches(data)), collector):
+                collector.add(events, 0)
     except pa.ArrowException as error:
-        raise FarziError(f"Cannot read {where}: {error}") from error
+        raise FarziError(f"Cannot read {collector.file}: {error}") from error
+    return to_corpus(where, collector), collector.findings
 
 
-def _pieces(
-    source: Source,
-    encoding: str,
-    shape: Shape,
-    reading: Reading,
-    findings: Findings,
-    collector: Collector,
-) -> Iterator[Events]:
-    where = str(source)
+def _collect_files(where: str, paths: list[Path], collector: Collector) -> None:
+    """Ids are numbered in the files' alphabetical order, but ties keep their natural order."""
+    sources = [(turn, source) for turn, path in enumerate(paths) for source in find_sources(path)]
+    natural = index_natsorted([(turn, str(source)) for turn, source in sources])
+    for (_, source), rank in zip(sources, index_natsorted(natural), strict=True):
+        for events in _file_events(source, collector):
+            collector.add(events, rank)
+    require("format" in collector.findings.detected, f"{where} is empty.")
+
+
+def _file_events(source: Source, collector: Collector) -> Iterator[Events]:
+    reading, detected = collector.reading, collector.findings.detected
+    collector.file, collector.unit = str(source), "row"
+    with source.open() as file:
+        if (start := file.read(4)) == b"PAR1" or (start and reading.format == "parquet"):
+            detected["format"] = "parquet"
+            batches = pq.ParquetFile(file, pre_buffer=False).iter_batches(records.BATCH_ROWS)
+            yield from table_events(records.arrow_rows(batches), collector)
+            return
+    collector.unit, encoding = "line", reading.encoding or source.encoding(collector.findings)
+    samples = source.chunks(encoding, SAMPLE_CHARACTERS + 1)
+    if not (first := next((chunk for chunk in samples if chunk.text.strip()), None)):
+        return
+    shape = detect_shape(collector.file, first, reading, collector.findings)
+    detected.update(encoding=encoding, format=shape.format)
+    chunks = source.chunks(encoding)
     if shape.layout:
-        return delimited.read_table(source, encoding, shape.layout, reading, findings, collector)
-    if shape.format in ("parquet", "jsonl"):
-        batches = (
-            tables.json_batches(source, encoding, collector)
-            if shape.format == "jsonl"
-            else tables.numbered(where, tables.parquet_batches(source))
-        )
-        return tables.read_batches(where, batches, reading, findings, collector)
-    if shape.format == "netflix":
-        return lines.read_netflix(source, encoding, collector)
-    if shape.format == "text":
-        findings.detected["tokenizer"] = reading.tokenizer
-        return lines.read_sequences(source, encoding, lines.tokenizer(reading.tokenizer), collector)
-    findings.detected["separator"] = shape.separator
-    split, keyed = lines.separated_by(shape.separator), shape.format == "keyed-sequences"
-    return lines.read_sequences(source, encoding, split, collector, keyed=keyed)
+        yield from table_events(delimited.table_rows(chunks, shape.layout, collector), collector)
+    elif shape.format == "jsonl":
+        yield from table_events(records.json_rows(lines.lines_of(chunks), collector), collector)
+    elif shape.format == "netflix":
+        yield from lines.netflix_events(lines.lines_of(chunks), collector)
+    else:
+        yield from lines.sequence_events(lines.lines_of(chunks), shape, collector)

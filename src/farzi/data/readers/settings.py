@@ -13,6 +13,7 @@ Format = Literal[
     "auto", "table", "parquet", "jsonl", "netflix", "sequences", "keyed-sequences", "text"
 ]
 
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _NOT_DATA = re.compile(
     r"[._]|.*\.safetensors$|(readme|licen[cs]e|thumbs\.db|desktop\.ini)", re.IGNORECASE
 )
@@ -21,6 +22,11 @@ _NOT_DATA = re.compile(
 def is_data_name(name: str) -> bool:
     """Tell whether a file of this path within a folder or a zip file is read as data."""
     return not any(map(_NOT_DATA.match, PurePath(name).parts))
+
+
+def separator_of(setting: str | None) -> str | None:
+    """Return the separator that a setting gives or spells out."""
+    return _SEPARATORS.get(setting or "", setting)
 
 
 @dataclass(frozen=True)
@@ -40,10 +46,11 @@ class Reading:
     day_first: bool | None = None
     tokenizer: str = "word"
     skip_bad_rows: bool = False
+    list_separator: str | None = None
 
     def __post_init__(self) -> None:
         check_fields(self)
-        require(self.separator != "", "separator must not be empty.")
+        require("" not in (self.separator, self.list_separator), "A separator must not be empty.")
         require(
             self.time_format in (None, "s", "ms", "us", "ns") or "%" in str(self.time_format),
             "time_format must be s, ms, us, ns, or a pattern such as %d/%m/%Y.",
@@ -61,9 +68,26 @@ class Findings:
     detected: dict[str, str] = field(default_factory=dict)
     guesses: list[str] = field(default_factory=list)
     """These are choices that the input does not prove, each with the setting that overrides it."""
+    dropped_rows: dict[str, int] = field(default_factory=dict)
+    """These are the lines, records and members of lists that gave no event, by reason."""
     skipped_rows: int = 0
+    """These are the bad ones among them."""
 
     def guess(self, text: str) -> None:
         """Note a guess, once however many files call for it."""
         if text not in self.guesses:
             self.guesses.append(text)
+
+    def drop(self, reason: str, count: int) -> None:
+        """Count rows that give no event."""
+        if count:
+            self.dropped_rows[reason] = self.dropped_rows.get(reason, 0) + int(count)
+
+    def notes(self) -> list[str]:
+        """Return the guesses, and a count of the dropped rows if any were more than headers."""
+        counts = "; ".join(f"{reason}: {count:,}" for reason, count in self.dropped_rows.items())
+        skipped = f"Skipped {self.skipped_rows:,} bad rows. " if self.skipped_rows else ""
+        lost = set(self.dropped_rows) - {"a header", "a title"}
+        return self.guesses + (
+            [f"{skipped}These gave no event, by reason: {counts}."] if lost else []
+        )

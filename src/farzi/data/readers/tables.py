@@ -1,179 +1,72 @@
-"""Events from typed tables: Parquet, JSON Lines, and pandas or Arrow in memory."""
+"""From a table's rows to events, whatever file the table came from."""
 
-import io
-import json
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from farzi.data.readers.collector import Collector, Events
-from farzi.data.readers.columns import Columns, choose_columns
-from farzi.data.readers.settings import Findings, Reading
-from farzi.data.readers.streams import Source
-from farzi.errors import FarziError, require
-
-SAMPLE_ROWS = 500
-_BATCH_ROWS = 1 << 20
+from farzi.data.readers.cells import SAMPLE_ROWS, Rows, as_ids, as_lists, is_list
+from farzi.data.readers.columns import Chooser, Columns
+from farzi.data.readers.events import Collector, Events
+from farzi.data.readers.lines import tokenizer
+from farzi.data.readers.settings import separator_of
+from farzi.data.readers.times import CLOCK, is_date
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def _split_lists(cells: pa.Array) -> pa.Array:
-    """Lists written as text: `[1, 2]`, `['a', 'b']`, `1 2` or `1|2`."""
-    if _is_list(cells.type):
-        return cells
-    cells = pc.replace_substring_regex(cells.cast(pa.string()), r"^\s*\[|\]\s*$", "")
-    cells = pc.utf8_trim(cells, " \n")
-    cells = pc.if_else(pc.equal(cells, ""), None, cells)
-    quoted = pc.all(pc.match_substring_regex(cells, r"""^['"].*['"]$""")).as_py()
-    if quoted:
-        return pc.split_pattern_regex(pc.utf8_slice_codeunits(cells, 1, -1), r"""['"],?\s*['"]""")
-    listed = pc.any(pc.match_substring_regex(cells, "[,;|]")).as_py()
-    return pc.split_pattern_regex(cells, r"\s*[,;|]\s*" if listed else r"\s+")
-
-
-def events_of(
-    column: Callable[[int], pa.Array],
-    columns: Columns,
-    locate: Callable[[int], str],
-    collector: Collector,
-) -> Events:
-    """Turn a table's rows into events. A row that holds a list gives one for each member."""
-    items = column(columns.item)
-    users = collector.fresh_ids(len(items)) if columns.user is None else column(columns.user)
-    times = column(columns.time[0]) if columns.time else None
-    if len(columns.time) > 1:
-        parts = (column(place).cast(pa.string()) for place in columns.time)
-        times = pc.binary_join_element_wise(*parts, " ")
-    if not columns.lists:
-        return Events(users, items, times, locate)
-    items = _split_lists(items)
-    counts = pc.list_value_length(items).fill_null(0).to_numpy()
-    rows = np.repeat(np.arange(len(items)), counts)
-    if times is not None and pa.types.is_string(times.type):
-        bracketed = pc.any(pc.starts_with(times, "[")).as_py()
-        times = _split_lists(times) if bracketed else times
-    if times is not None and _is_list(times.type):
-        unequal = pc.list_value_length(times).fill_null(0).to_numpy() != counts
-        if unequal.any():
-            raise FarziError(f"{locate(int(unequal.argmax()))}: items and times differ in number.")
-        times = times.flatten()
-    elif times is not None:
-        times = times.take(rows)
-    return Events(users.take(rows), items.flatten(), times, lambda event: locate(int(rows[event])))
-
-
-def _sample(column: pa.Array) -> list[str]:
-    values = column[:SAMPLE_ROWS].to_pylist()
-    return ["" if v is None else "[]" if isinstance(v, list) else str(v) for v in values]
-
-
-def read_batches(
-    where: str,
-    batches: Iterable[tuple[pa.RecordBatch, Callable[[int], str]]],
-    reading: Reading,
-    findings: Findings,
-    collector: Collector,
-) -> Iterator[Events]:
-    """Yield the events of a table that comes in Arrow batches."""
+def table_events(pieces: Iterable[Rows], collector: Collector) -> Iterator[Events]:
+    """Choose the columns by the first piece that has rows, and yield the events of each."""
     columns = None
-    for batch, locate in batches:
+    for rows in (_with_folders(each, collector.file) for each in pieces if len(each.lines)):
         if columns is None:
-            sample = [_sample(column) for column in batch.columns]
-            columns = choose_columns(where, batch.schema.names, sample, reading, findings)
-        yield events_of(batch.column, columns, locate, collector)
+            columns = Chooser(collector.file, rows, collector.reading, collector.findings).choose()
+            layout = "named" if rows.header else f"{rows.width} columns"
+            collector.expect("text" if columns.holds == "text" else layout)
+            used = [columns.user, columns.item, *columns.time]
+            collector.spare_columns = [x for n, x in enumerate(rows.labels) if x and n not in used]
+        yield _events(rows, columns, collector)
 
 
-def numbered(
-    where: str, batches: Iterable[pa.RecordBatch]
-) -> Iterator[tuple[pa.RecordBatch, Callable[[int], str]]]:
-    """Yield each batch that has rows, with a function that names a row for a message."""
-    first = 1
-    for batch in batches:
+def _with_folders(rows: Rows, path: str) -> Rows:
+    """Add a column for each `key=value` folder of the path."""
+    pairs = re.findall(r"([^/:=]+)=([^/]*)/", path)
+    folders = {key: unquote(value) for key, value in pairs if key not in rows.labels}
+    values = dict(enumerate(folders.values(), len(rows.labels)))
 
-        def locate(row: int, first: int = first) -> str:
-            return f"{where}, row {first + row}"
+    def column(place: int) -> pa.Array:
+        return pa.repeat(values[place], len(rows.lines)) if place in values else rows.column(place)
 
-        if len(batch):
-            yield batch, locate
-        first += len(batch)
+    return rows._replace(labels=[*rows.labels, *folders], column=column)
 
 
-def parquet_batches(source: Source) -> Iterator[pa.RecordBatch]:
-    """Yield the rows of a Parquet file in batches."""
-    with source.open() as file:
-        plain = isinstance(file, io.BufferedReader)
-        parquet = pq.ParquetFile(
-            source.path if plain else io.BytesIO(file.read()), pre_buffer=False
-        )
-        yield from parquet.iter_batches(_BATCH_ROWS)
+def _events(rows: Rows, columns: Columns, collector: Collector) -> Events:
+    reading, findings = collector.reading, collector.findings
+    items, times = rows.column(columns.item), list(map(rows.column, columns.time))
+    if columns.holds == "text":
+        findings.detected["tokenizer"] = reading.tokenizer
+        text = pc.utf8_trim_whitespace(as_ids(items))
+        items = tokenizer(reading.tokenizer)(pc.if_else(pc.equal(text, ""), None, text))
+    elif columns.holds == "list":
+        spaced = " " if rows.labels[columns.item].endswith(":token_seq") else None
+        separator = separator_of(reading.list_separator) or spaced
+        items = as_lists(items, separator, findings)
+        for turn, place in enumerate(columns.time):
+            if rows.holds_lists(place):
+                times[turn] = as_lists(times[turn], spaced, findings)
+    users = None if columns.user is None else rows.column(columns.user)
+    return Events(users, items, _joined(times), rows.lines)
 
 
-def memory_batches(table: Any) -> list[pa.RecordBatch]:
-    """Yield the rows of a pandas frame, or of anything that Arrow can take as a table."""
-    if hasattr(table, "iloc"):
-        table = table.reset_index() if any(table.index.names) else table
-        table = {str(name): _frame_column(table[name]) for name in table.columns}
-    try:
-        batches: list[pa.RecordBatch] = pa.table(table).combine_chunks().to_batches(_BATCH_ROWS)
-    except (TypeError, ValueError) as error:
-        raise FarziError(f"Give a path, or a pandas or Arrow table ({error}).") from error
-    return batches
-
-
-def _frame_column(series: Any) -> pa.Array:
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Numbers and text in one column.
-        return pa.array(series.astype("string"), from_pandas=True)
-
-
-def json_batches(
-    source: Source, encoding: str, collector: Collector
-) -> Iterator[tuple[pa.RecordBatch, Callable[[int], str]]]:
-    """Read one object or one list of items a line. Numbers are kept as they were written."""
-    decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
-    keys: list[str] = []
-    for chunk in source.chunks(encoding):
-        records, lines = [], []
-        for line, text in enumerate(chunk.text.split("\n"), chunk.first_line):
-            if not text.strip():
-                continue
-            try:
-                record = decode(text)
-            except (ValueError, RecursionError):
-                record = None
-            if isinstance(record, dict | list):
-                records.append(record if isinstance(record, dict) else {"items": record})
-                lines.append(line)
-            else:
-                collector.reject(1, f"{source}, line {line}: this is not one JSON object.".__str__)
-        keys = keys or list(dict.fromkeys(key for record in records for key in record))
-        require(keys or not records, f"{source} has no fields.")
-
-        def locate(row: int, lines: list[int] = lines) -> str:
-            return f"{source}, line {lines[row]}"
-
-        if records:
-            columns = {key: _json_column([record.get(key) for record in records]) for key in keys}
-            yield pa.record_batch(columns), locate
-
-
-def _json_column(values: list[Any]) -> pa.Array:
-    """Anything that is not an id, or a list of ids, counts as missing."""
-
-    def text(value: Any) -> str | None:
-        return value if isinstance(value, str) else None
-
-    if any(isinstance(value, list) for value in values):
-        lists = [
-            list(map(text, value)) if isinstance(value, list) else [text(value)] for value in values
-        ]
-        return pa.array(lists, pa.list_(pa.string()))
-    return pa.array(map(text, values), pa.string())
+def _joined(times: list[pa.Array]) -> list[pa.Array]:
+    """Join the first columns if they make one date, as a day and a clock do."""
+    if len(times) < 2 or any(map(is_list, times)):
+        return times
+    texts = [column.cast(pa.string()) for column in times]
+    texts[0] = pc.replace_substring_regex(texts[0], r" 00:00:00(\.0+)?$", "")
+    for count in range(len(texts), 0, -1):
+        date = pc.binary_join_element_wise(*texts[:count], " ")
+        if is_date(date[:SAMPLE_ROWS].drop_null().to_pylist()):
+            break
+    later = (pc.replace_substring_regex(x, f"(?i)^{CLOCK}$", r"1970-01-01 \0") for x in texts)
+    return [date if count > 1 else times[0], *list(later)[count:]]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from farzi.data.readers.columns import plain
 from farzi.data.readers.delimited import split_rows
-from farzi.data.readers.streams import Chunk, read_small_file
+from farzi.data.readers.files import read_small_file
 from farzi.errors import FarziError
 
 
@@ -13,7 +13,7 @@ def read_titles(path: Path) -> dict[str, str]:
     text = read_small_file(path)
     for separator in ("::", "\t", "|", ";", ","):
         if separator in text.lstrip().partition("\n")[0]:
-            rows = [row.cells for row in split_rows(Chunk(text, 1), separator)]
+            rows = [row.cells for row in split_rows(text, separator)]
             names = [plain(cell) for cell in rows[0]]
             found = [n for n, name in enumerate(names) if n and name.endswith(("title", "name"))]
             column = found[0] if found else 1
