@@ -79,7 +79,8 @@ def test_each_reason_has_its_count(saved):
     }
 
 
-def test_half_an_emoji_is_a_bad_row():
+def test_half_an_emoji_is_a_bad_row_only_in_an_id(read):
+    assert read(r'{"user": "u", "item": "\ud83d\ude00", "title": "\ud83d"}') == {"u": ["😀"]}
     with pytest.raises(FarziError, match="line 2"):
         sequences_of(CASES / "half-emoji.jsonl")
     assert sequences_of(CASES / "half-emoji.jsonl", skip_bad_rows=True) == {"u": ["ok"]}

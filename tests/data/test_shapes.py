@@ -39,6 +39,12 @@ def test_a_folders_key_is_a_column(saved, tmp_path):
     assert sequences_of(tmp_path) == {"a b": ["A", "B"], "c": ["C"]}
 
 
+def test_folders_of_dates_are_the_time(saved, tmp_path):
+    saved("user,item\nu,A\n", "dt=30-09-2024/part.csv")
+    saved("user,item\nu,B\n", "dt=02-10-2024/part.csv")
+    assert sequences_of(tmp_path) == {"u": ["A", "B"]}
+
+
 def test_several_folders_make_one_time(saved, tmp_path):
     for item, (year, month) in zip("CAB", [(2024, 1), (2023, 9), (2023, 10)], strict=True):
         saved(f"user,item\nu,{item}\n", f"month={month}/year={year}/part.csv")
@@ -99,6 +105,8 @@ def test_text_from_any_column(read, records, saved):
     table = 'id,body\n1,"Yes, it\nis"\n2,No\n'
     assert read(table, format="text", item="body") == expected
     assert read(table.replace("body", "text")) == expected
+    assert read('text\n"Yes, it is"\nNo\n') == expected
+    assert read('{"text": "Yes, it is"}\n{"text": "No"}', format="text") == expected
     lines = saved('{"id": 1, "body": "Yes, it\\nis"}\n{"id": 2, "body": "No"}')
     assert sequences_of(records(lines), format="text", item="body") == expected
 
@@ -129,6 +137,8 @@ def test_a_missing_member_of_a_list_is_a_bad_row():
         (str(np.array([7, 1000])), ["7", "1000"]),
         (str([np.int64(7), np.int64(8)]), ["7", "8"]),
         (str([np.str_("a"), np.str_("b")]), ["a", "b"]),
+        (str((7, 8)), ["7", "8"]),
+        ("{7,8}", ["7", "8"]),
         ("Toy Story|Heat, The", ["Toy Story", "Heat, The"]),
     ],
 )
@@ -143,6 +153,8 @@ def test_recboles_header_declares_a_list(read):
 def test_what_python_printed_is_not_taken_for_ids(read):
     with pytest.raises(FarziError, match=r"shortened with '\.\.\.'"):
         sequences_of(CASES / "shortened-array.csv")
+    with pytest.raises(FarziError, match="shortened"):
+        read('user,items\nu,"[1, 2, 3..."\n')
     with pytest.raises(FarziError, match=r"np\.int64\(5\)"):
         read("user,item\nu,np.int64(5)\n")
 

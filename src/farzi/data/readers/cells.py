@@ -30,6 +30,7 @@ class Rows(NamedTuple):
     column: Callable[[int], pa.Array]
     lines: Integers
     header: bool = True
+    folders: int = 0
 
     def sample(self, place: int) -> list[str]:
         """Return the first values of a column that are not empty, as text."""
@@ -74,7 +75,9 @@ def as_lists(cells: pa.Array, separator: str | None, findings: Findings) -> pa.A
     """Split lists that are written as text: `[1, 2]`, `['a', None]`, `1 2` or `1|2`."""
     if is_list(cells):
         return cells
-    cells = as_ids(cells)
+    cells = pc.replace_substring_regex(as_ids(cells), r"^\[.*\.\.\.$", "[...]")
+    if pc.all(pc.match_substring_regex(cells, r"^(\([^()]*\)|\{[^{}]*\}|)$")).as_py():
+        cells = pc.replace_substring_regex(cells, r"^.(.*?),?.$", r"[\1]")
     printed = pc.any(pc.starts_with(cells, "[")).as_py()
     cells = pc.replace_substring_regex(cells, r"\b(?:np|numpy)\.\w+\(('[^']*'|[^()]*)\)", r"\1")
     cells = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, r"^\s*\[|\]\s*$", ""))

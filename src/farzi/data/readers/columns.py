@@ -162,6 +162,8 @@ class Chooser:
         named = [place for place in named if place not in clocks]
         found = named or [place for place in own if looks_like_time(rows.sample(place))]
         found = found or self._named(f"({re.escape(parent)})?({_NAMES['time']})", further)
+        keys = [place for place in further if place >= len(rows.labels) - rows.folders]
+        found = found or [place for place in keys if is_date(rows.sample(place))][-1:]
         if others and not named:
             took = self._listed(found + clocks, " + ") or "file order"
             self._findings.guess(f"Took {took} as the time. Set time (--time) to change that.")

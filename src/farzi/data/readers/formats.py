@@ -32,7 +32,9 @@ def detect_shape(where: str, first: Chunk, reading: Reading, findings: Findings)
     text = "\n".join(sample[:-1] if cut_short and len(sample) > 1 else sample)
     lines = [line.strip() for line in text.split("\n") if line.strip()] or [""]
     chosen, records = reading.format, sum(line.startswith('{"') for line in lines)
-    if chosen == "text" and reading.item is not None:
+    if chosen == "auto" and lines[0].strip('"') == "text":
+        return Shape("table", Layout(",", 1, ["text"], [], first.first_line))
+    if chosen == "text" and (reading.item is not None or (records and '"text":' in lines[0])):
         chosen = "jsonl" if _is_json(where, lines[0]) else "table"
     elif chosen == "auto" and reading.tokenizer != "word" and '"text"' not in lines[0]:
         chosen = "text"

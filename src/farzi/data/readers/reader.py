@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 from natsort import index_natsorted
@@ -38,7 +39,7 @@ def read_corpus(data: Any, reading: Reading | None = None) -> tuple[Corpus, Find
         else:
             for events in table_events(records.arrow_rows(records.memory_batches(data)), collector):
                 collector.add(events, 0)
-    except pa.ArrowException as error:
+    except (pa.ArrowException, duckdb.Error, UnicodeError) as error:
         raise FarziError(f"Cannot read {collector.file}: {error}") from error
     return to_corpus(where, collector), collector.findings
 

@@ -20,11 +20,15 @@ BATCH_ROWS = 1 << 20
 
 Path = tuple[str, ...]
 
+# Half of a surrogate pair becomes U+FFFF, so that it spoils a row only as a part of an id.
+_MENDED = r"""CASE WHEN json_valid(x) THEN x ELSE replace(regexp_replace(regexp_replace(x,
+    '(?i)\\u(d[89ab]..)\\u(d[c-f]..)', chr(1) || '\1' || chr(1) || '\2', 'g'),
+    '(?i)\\ud[89a-f]..', chr(65535), 'g'), chr(1), '\u') END"""
 _JSON_OBJECT = """CASE WHEN NOT json_valid(x) THEN NULL WHEN x ^@ '{' THEN x
     WHEN x ^@ '[' THEN '{"items":' || x || '}' END"""
 _JSON_STEP = """flatten([CASE json_type(v) WHEN 'ARRAY' THEN json_extract(v, '$[*]') ELSE [v] END
     FOR v IN [json_extract(parent, ${}) FOR parent IN {}]])"""
-_JSON_IDS = r"""[CASE WHEN v ^@ '"' THEN v ->> '$'
+_JSON_IDS = r"""[CASE WHEN v ^@ '"' AND NOT contains(v, chr(65535)) THEN v ->> '$'
     WHEN regexp_matches(v, '^-?\d') THEN regexp_replace(v, '\.0$', '') END FOR v IN {}]"""
 
 
@@ -79,7 +83,8 @@ def json_rows(pieces: Iterable[Lines], collector: Collector) -> Iterator[Rows]:
     """Read an object or a list of items a line. The first records name the columns."""
     listed: dict[Path, bool] = {}
     for lines, numbers in pieces:
-        records = mapped(_JSON_OBJECT, lines)
+        halves = pc.any(pc.match_substring_regex(lines, r"\\u[dD]")).as_py()
+        records = mapped(_JSON_OBJECT, mapped(_MENDED, lines) if halves else lines)
         bad, records = np.asarray(records.is_null()), records.drop_null()
         collector.reject("not one JSON object", numbers[bad])
         for record in [] if listed else records[:SAMPLE_ROWS].to_pylist():

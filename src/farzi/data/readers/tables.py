@@ -37,7 +37,7 @@ def _with_folders(rows: Rows, path: str) -> Rows:
     def column(place: int) -> pa.Array:
         return pa.repeat(values[place], len(rows.lines)) if place in values else rows.column(place)
 
-    return rows._replace(labels=[*rows.labels, *folders], column=column)
+    return rows._replace(labels=[*rows.labels, *folders], column=column, folders=len(folders))
 
 
 def _events(rows: Rows, columns: Columns, collector: Collector) -> Events:

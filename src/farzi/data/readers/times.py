@@ -32,7 +32,8 @@ _PATTERNS = {
     "month_first": ["%m %d %y", "%m %d %Y"],
     "year_first": ["%y %m %d", "%y %b %d"],
 }
-_STAMP = """(SELECT CASE WHEN year(day) > 1700 THEN least(epoch(day)::BIGINT, 9000000000) END
+_STAMP = """(SELECT CASE WHEN year(day) > 1700 OR regexp_matches(text, '[0-9]{{4}}') AND day NOTNULL
+        THEN greatest(least(epoch(day)::BIGINT, 9000000000), -9000000000) END
     * 1000000000 + clock FROM (SELECT try_strptime(text, {}) AS day)) AS {}"""
 _PARSE = r"""
 WITH parts AS (SELECT regexp_extract(lower(x), $date, ['a', 'b', 'c', 'h', 'm', 's', 'f', 'half',
@@ -72,6 +73,7 @@ def parse(
 ) -> dict[str, pa.Array]:
     """Return those of `FIELDS` that any of the values has."""
     pattern = reading.time_format or ""
+    values = values.cast(pa.int64()) if pa.types.is_duration(values.type) else values
     if "%f" in pattern and not pa.types.is_temporal(values.type):  # Arrow has no such field.
         values = mapped("try_strptime(x::TEXT, $form)", values, form=pattern.replace("%f", "%n"))
     elif "%" in pattern and not pa.types.is_temporal(values.type):
@@ -84,7 +86,7 @@ def parse(
         )
     numbers = [] if pa.types.is_temporal(values.type) else [("whole", pa.int64())]
     for field, kind in numbers + ([] if pa.types.is_floating(values.type) else _ISO_DATES):
-        with suppress(pa.ArrowInvalid):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             values[:8].cast(kind)  # A cast that fails is slow, so a few values go first.
             return {field: values.cast(kind).cast(pa.int64())}
     encoded = values.cast(pa.string()).dictionary_encode()
