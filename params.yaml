@@ -49,7 +49,8 @@ distill:
     - {method: farzi-labelled, sizes: [10x50], refinement: {steps: 40, checks: 2}}
   seed: 0
   inputs: generated  # by the teachers; or real, which are users' own events
-  student: null  # judges each size for auto: null is an untied GRU; or {name: 'my_models:make'}
+  student: null  # to choose the size and to refine for, as {name: 'my_models:make'}; null is built in
+  student_steps: null  # refine for a student that takes only this many steps
   rank: null  # of the factors, which sets the bytes: a number or auto; null is 32, or chosen with the size
   temperature: 1.0
   precision: float32  # or float16, at half the bytes; or int8, at under a third
@@ -58,21 +59,21 @@ distill:
     steps: null
     lr: null
     weight_decay: null
-    batch_events: 800
+    batch_events: null
     context: null  # a longer sequence is cut into equal rows of at most this length
     candidates: null
     dropout_scale: null
   refinement:
-    steps: 80  # outer steps
-    lr: 0.01
-    window: 10  # inner steps differentiated in each outer step
-    starts_from: students  # or teachers: their checkpoints, as in the paper
+    steps: null  # outer steps; null goes on while validation rises
+    lr: null
+    window: 10  # inner steps differentiated in each outer step, unless it starts from fresh weights
+    starts_from: null  # fresh, the default with student_steps; students in training; or teachers' checkpoints
     targets: teachers  # of the loss on real data; or events, the real next ones, as in the paper
-    real_events: 1600  # in each batch of real data
+    real_events: null  # in each batch of real data
     optimizer: adam  # or sgd, with momentum
     inner_lr: null  # null: the rate of the student, or of the teacher
     checkpoints: null  # the most inner steps held in memory; null is up to 100
-    checks: 4  # validation checks; the best summary is kept
+    checks: null  # validation checks; the best summary is kept
 
 evaluate:
   students:  # each may set width, layers, heads, dropout, numbering and lr_scale,

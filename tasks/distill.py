@@ -68,7 +68,7 @@ def _columns(
         "rank": summary.rank,
         "precision": settings.precision,
         "inner_optimizer": settings.refinement.optimizer if settings.refined else None,
-        "inner_steps": settings.refinement.window if settings.refined else None,
+        "inner_steps": settings.outer_loop().window if settings.refined else None,
         "outer_steps": len(history.norms),
         "distill_seed": settings.seed,
         "searched": not settings.sized,

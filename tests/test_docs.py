@@ -1,5 +1,6 @@
 """The code in the manual and in the docstrings runs, and does what it says."""
 
+import dataclasses
 import doctest
 import json
 import shutil
@@ -51,6 +52,15 @@ def test_your_own_data():
     )
     assert "Reused 4 of 4 students" in again.stderr
     assert json.loads(again.stdout)["metrics"]["hr_at_10"] > 70
+
+
+def test_a_users_loop_follows_a_short_recipe(summary):
+    recipe = farzi.Recipe(8, 0.04, "short")
+    names = {"torch": torch, "model": torch.nn.Linear(1, 1)}
+    names["summary"] = dataclasses.replace(summary, recipe=recipe)
+    exec(code_blocks("short-trainings.md", "python")[0], names)
+    (group,) = names["optimizer"].param_groups
+    assert (group["lr"], group["betas"]) == (0.01, (0.8, 0.95))
 
 
 def test_a_subclass_of_sequence_model():

@@ -188,7 +188,7 @@ def test_a_sampled_step_touches_only_its_rows_and_can_be_resumed(source, data, t
 
 def test_a_row_that_comes_up_now_and_then_ends_near_where_dense_adamw_takes_it():
     dense, rows = (nn.Parameter(torch.ones(2, 3)) for _ in range(2))
-    optimizers = torch.optim.AdamW([dense], 1e-3, weight_decay=1), RowAdamW([rows], 1)
+    optimizers = torch.optim.AdamW([dense], 1e-3, weight_decay=1), RowAdamW([rows], 1, 0.999)
     optimizers[1].param_groups[0]["lr"] = 1e-3
     torch.manual_seed(0)
     for step in range(1501):

@@ -88,14 +88,15 @@ def distill(
         size: sequences by length, such as "50x50". "auto" grows the summary while a student gets
             better on validation data, up to 5% of the events or four positions an item.
         method: "soft-label" stops at the teachers' labels, and "farzi-labelled" refines them.
-            `params.yaml` lists the others. By default, a summary is refined if its size or its
-            `refinement` is given.
+            `params.yaml` lists the others. By default, a summary is refined if its size, its
+            `student_steps` or its `refinement` is given, for as long as validation rises.
         seed: fixes the teachers and the distillation.
         teacher: your trained module, which is copied and used as it is; or a model for Farzi to
             train, by name or as a function or class `make(tokens)`; or a list of these. By default
             it is a mix of models whose shapes follow the data.
         student: the model that judges each size for "auto", as in `evaluate`. By default it is a
-            GRU with an output layer of its own.
+            GRU with an output layer of its own. With `student_steps`, the summary is refined for
+            this model, or by default for a tied and an untied one.
         numbering: your model's number for each of your ids, as in `SummaryDataset`.
         teacher_count: how many to train of each model that needs training, or of the default mix.
         teacher_steps: their steps; by default, a number that suits the amount of data.
@@ -110,8 +111,9 @@ def distill(
         snapshots: a folder for work in progress. The same call goes on from what it finds there.
         cache: whether to keep trained models under `~/.cache/farzi/models`, and reuse them.
         **settings: `quality`, a share of the student's full-data quality, for "auto" to take the
-            smallest size that keeps it; `inputs`, "generated" or "real"; `precision`, "float32",
-            "float16" or "int8"; and `rank`, `temperature`, `start`, `recipe` and `refinement`.
+            smallest size that keeps it; `student_steps`, to refine for a student that takes only
+            so many steps; `inputs`, "generated" or "real"; `precision`, "float32", "float16" or
+            "int8"; and `rank`, `temperature`, `start`, `recipe` and `refinement`.
 
     Example:
         >>> summary = farzi.distill("clicks.csv", "20x10", method="soft-label", rank=16)
@@ -121,7 +123,7 @@ def distill(
     unknown = sorted(set(settings) - {field.name for field in fields(Distillation)})
     require(not unknown, f"distill has no setting {', '.join(unknown)}: see help(farzi.distill).")
     chosen = Distillation("farzi-labelled" if method is None else method, size, seed, **settings)
-    if method is None and not chosen.sized and "refinement" not in settings:
+    if method is None and not (chosen.sized or chosen.student_steps or "refinement" in settings):
         chosen = chosen.unrefined()  # At such sizes, refinement adds time and no quality.
     count = _at_least(1, "teacher_count", teacher_count)
     steps = teacher_steps and _at_least(1, "teacher_steps", teacher_steps)

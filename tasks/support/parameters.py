@@ -31,7 +31,7 @@ from farzi.data.splits import Split
 from farzi.errors import FarziError, require
 from farzi.models.architecture import Architecture
 from farzi.ridge.settings import FeatureSettings, Kip, Mode
-from farzi.summaries.recipe import Recipe
+from farzi.summaries.recipe import Recipe, Schedule
 from farzi.synthesis.settings import (
     Distillation,
     Inputs,
@@ -101,7 +101,7 @@ class DataRecipe(Section):
 
     steps: int | None = None
     lr: float = Recipe.lr
-    schedule: Literal["cosine", "constant"] = Recipe.schedule
+    schedule: Schedule = Recipe.schedule
     weight_decay: float = Recipe.weight_decay
     batch_events: int = Recipe.batch_events
     context: int = Recipe.context
@@ -155,6 +155,7 @@ class Distill(Section):
     recipe: StudentRecipe = StudentRecipe()
     refinement: Refinement = Refinement()
     student: ModelEntry | None = None
+    student_steps: PositiveInt | None = None
 
     def settings_of(self, entry: SummaryEntry, size: str) -> Distillation:
         """Return the section's settings, with an entry's laid over them."""

@@ -13,6 +13,7 @@ from farzi.experiments.students import evaluate_student
 from farzi.experiments.tuning import Option
 from farzi.runtime.progress import silent
 from farzi.runtime.snapshots import Snapshot
+from farzi.scoring.metrics import Check
 from farzi.synthesis import distiller, objectives
 from farzi.synthesis.factors import factor
 from farzi.synthesis.refinement import refine
@@ -53,7 +54,8 @@ def start_and_objective(dataset, teachers, chosen):
 
 def last_summary(dataset, teachers, chosen):
     """Refines, with a validation score that always rises."""
-    (start, objective), scores = start_and_objective(dataset, teachers, chosen), iter(range(100))
+    start, objective = start_and_objective(dataset, teachers, chosen)
+    scores = (Check(value, 0) for value in range(1, 100))
     return start, *refine(start, objective, "mrr", lambda _: next(scores), silent, Snapshot())
 
 
@@ -134,7 +136,7 @@ def test_the_best_summary_by_validation_is_kept(dataset, teachers):
 
     def validate(summary):
         seen.append(summary)
-        return [5, 2, 4, 3][len(seen) - 1]
+        return Check([5, 2, 4, 3][len(seen) - 1], 0)
 
     best, history = refine(start, objective, "perplexity", validate, silent, Snapshot())
     assert (history.check_steps, history.best_step) == ([0, 2, 4, 6], 2)

@@ -73,14 +73,17 @@ def distill(
         float | None, typer.Option(help="Take the smallest size that keeps this share, as 0.98.")
     ] = None,
     student: Annotated[
-        str | None, typer.Option(help="The model that judges each size. By default, an untied GRU.")
+        str | None, typer.Option(help="The model to choose the size for, and to refine for.")
+    ] = None,
+    student_steps: Annotated[
+        int | None, typer.Option(min=1, help="Refine for a student that takes only so many steps.")
     ] = None,
     inputs: Annotated[
         Inputs, typer.Option(help="Written by the teachers, or real users' events.")
     ] = Distillation.inputs,
     method: Annotated[
         Method | None,
-        typer.Option(help="By default farzi-labelled for a given size, and else soft-label."),
+        typer.Option(help="By default soft-label, or farzi-labelled for a given size or steps."),
     ] = None,
     seed: Seed = 0,
     rank: Annotated[
@@ -92,7 +95,7 @@ def distill(
     ] = None,
     precision: Precision = Distillation.precision,
     outer_steps: Annotated[
-        int | None, typer.Option(min=1, help=f"Of refinement. By default, {Refinement.steps}.")
+        int | None, typer.Option(min=1, help="Of refinement. By default, while it pays.")
     ] = None,
     teacher: Annotated[
         list[str] | None,
@@ -157,6 +160,7 @@ def distill(
             recipe=StudentRecipe(candidates=candidates),
             inputs=inputs,
             quality=quality,
+            student_steps=student_steps,
             **refinement,
         )
     farzi.save_summary(summary, out)
@@ -165,7 +169,7 @@ def distill(
     facts = {"size": str(summary.size), "form": summary.form, "events": summary.events}
     facts.update(rank=summary.rank, bytes=out.stat().st_size, inputs=inputs)
     facts.update(source_events=source["events"], source_bytes=source["bytes"])
-    facts.update({key: known.get(key) for key in ("copied", "chance_matches", "search")})
+    facts |= {key: known.get(key) for key in ("copied", "chance_matches", "search", "refinement")}
     say(
         f"Wrote {out}: {summary.size} at rank {summary.rank}, {facts['bytes']:,} bytes. The "
         f"source's {source['events']:,} training events take {source['bytes']:,} as tokens."

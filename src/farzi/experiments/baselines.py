@@ -51,7 +51,7 @@ def equal_cost_subject(dataset: Dataset, full_recipe: Recipe, rival: Subject) ->
     """Return all the training events, for the steps and the positions a step that `rival` takes.
 
     The windows are no longer than the rival's rows, since a small batch of long ones would hold
-    few sequences.
+    few sequences. A recipe that was made for a short training is tried here too.
     """
     (_, own), cost = rival.options[0], rival.columns["cost"]
     recipe = replace(
@@ -63,7 +63,11 @@ def equal_cost_subject(dataset: Dataset, full_recipe: Recipe, rival: Subject) ->
     size = rival.columns["size"]
     columns = {"method": "equal-cost", "size": size, "variant": f"cost={cost}", "cost": cost}
     name = f"equal-cost-{size}-{cost}"
-    return Subject(name, [Option(None, recipe)], columns | training_size(dataset), baseline=True)
+    options = [Option(None, recipe)]
+    if own.schedule == "short":
+        short = replace(own, batch_events=recipe.batch_events, context=recipe.context)
+        options.append(Option(None, short).scaled(0.5))
+    return Subject(name, options, columns | training_size(dataset), baseline=True)
 
 
 def sample_subject(

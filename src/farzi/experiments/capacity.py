@@ -17,7 +17,7 @@ from farzi.synthesis.factors import DENSE_ELEMENTS, DENSE_WIDTH
 from farzi.synthesis.settings import Distillation
 
 _WORKER_BYTES = 300 * 10**6  # This is for PyTorch itself.
-_FLOAT = 4
+_FLOAT, _KEPT_STEPS = 4, 100
 
 
 class Need(NamedTuple):
@@ -88,8 +88,10 @@ def _needs(
         if settings.refined:
             columns = min(own.candidates or vocabulary, vocabulary)
             rows = min(size.events, max(own.batch_events, own.context))
-            dense = _FLOAT * columns * (4 * rows + 2 * settings.refinement.real_events)
-            unrolled = 5 * (settings.refinement.window + 4) * min(weights)
+            loop = settings.outer_loop(vocabulary)
+            dense = _FLOAT * columns * (4 * rows + 2 * loop.real_events)
+            kept = min(loop.window, settings.refinement.checkpoints or _KEPT_STEPS)
+            unrolled = 5 * (kept + 4) * min(weights)
             advice = ["skip refinement (--method soft-label)"]
             advice += [] if own.candidates else ["score a sample of tokens (--candidates 4096)"]
             advice += [f"lower the size, {size} (--size)"] if rows == size.events else []

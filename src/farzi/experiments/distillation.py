@@ -21,6 +21,7 @@ from farzi.scoring.evaluator import Evaluator
 from farzi.summaries.copies import chance_matches, copied_share
 from farzi.summaries.summary import Summary
 from farzi.synthesis.distiller import check_teachers, distill_summary
+from farzi.synthesis.gains import described
 from farzi.synthesis.history import history_used
 from farzi.synthesis.refinement import History
 from farzi.synthesis.settings import Distillation
@@ -54,7 +55,9 @@ class Students(NamedTuple):
     judge: ModelFactory
     """Its validation scores choose a size that is `auto`."""
     inner: Sequence[ModelFactory] = ()
-    """Refinement trains these, or the teachers' own models if there are none."""
+    """Windows of refinement train these, or the teachers' own models if there are none."""
+    named: Sequence[ModelFactory] = ()
+    """Whole trainings are of the student that the user named, or of a mix if there is none."""
 
     @classmethod
     def choose(
@@ -67,7 +70,7 @@ class Students(NamedTuple):
             return ModelFactory.of(architecture, corpus, context, None, device)
 
         inner = [built_in(usual_student(corpus.kind))] if default_teachers else []
-        return cls(judge or built_in(_JUDGE), inner)
+        return cls(judge or built_in(_JUDGE), inner, [judge] if judge else [])
 
 
 def make_summaries(
@@ -106,6 +109,9 @@ def make_summaries(
         sparse = coverage_warning(runner.dataset, summary) if plan.settings.sized else None
         for warning in filter(None, [history.warning, sparse]):
             runner.notify(f"Warning: {plan.name}: {warning}")
+        if gains := summary.provenance.get("refinement"):
+            named = f"{plan.name}: " if len(plans) > 1 else ""
+            runner.notify(named + described(gains, history.seconds))
         rounded = summary.to("cpu", getattr(torch, plan.settings.precision))
         provenance = {
             **summary.provenance,
@@ -175,11 +181,13 @@ class _Maker:
         width = min(max(self._students.judge.abilities.width, _LEAST_TOP_RANK), _MOST_TOP_RANK)
         rank = None if plan.settings.sized else width
         inner = self._students.inner if settings.refined else ()
+        inner = self._students.named if settings.whole_trainings else inner
         options = {"most_rank": rank, "students": inner, **self._options}
         distil = partial(distill_summary, teachers=chosen, settings=settings, **options)
         digests = [self._digests[number] for number in plan.teachers]
-        described = [asdict(settings), rank, [each.digest for each in inner], digests]
-        return Work(Job(distil, _cost(settings), plan.name, self._code), described)
+        key = [asdict(settings), rank, [each.digest for each in inner], digests]
+        code = self._code + "".join(each.user_code for each in inner)
+        return Work(Job(distil, _cost(settings), plan.name, code), key)
 
 
 def _history(
@@ -189,6 +197,6 @@ def _history(
 
 
 def _cost(settings: Distillation) -> float:
-    events = min(settings.shape.events, settings.recipe.batch_events)
-    refinement = settings.refinement
-    return events * refinement.steps * refinement.window if settings.refined else events
+    events = min(settings.shape.events, settings.student_recipe().batch_events)
+    loop = settings.outer_loop()
+    return events * loop.steps * loop.window if settings.refined else events

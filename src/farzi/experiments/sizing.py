@@ -20,7 +20,7 @@ from farzi.runtime.jobs import Job
 from farzi.runtime.progress import Progress, portion, silent
 from farzi.runtime.snapshots import Snapshot
 from farzi.scoring.evaluator import Evaluator
-from farzi.scoring.metrics import METRIC_NAMES, headline_metric, share_of
+from farzi.scoring.metrics import METRIC_NAMES, Check, headline_metric, share_of
 from farzi.summaries.recipe import Recipe
 from farzi.summaries.summary import Summary
 from farzi.synthesis.refinement import History
@@ -33,7 +33,6 @@ EVENT_SHARE, POSITIONS_A_TOKEN = 0.05, 4
 _SEED = 10_009  # No evaluated student has this seed.
 _AT_ONCE = 3  # The largest of three sizes takes about as long as the other two.
 _FEWEST_POSITIONS, _HALVINGS_FOR_QUALITY = 32, 6
-_GAIN, _NOISE, _GAIN_NATS = 0.003, 0.02, 0.005
 
 
 class Attempt(NamedTuple):
@@ -167,12 +166,10 @@ def coverage_warning(dataset: Dataset, summary: Summary) -> str | None:
 
 
 def _best(attempts: Sequence[Attempt], metric: str) -> Attempt:
-    """A larger summary must earn its size: by the metric, or within its noise by the loss."""
+    """A larger summary must earn its size."""
     best = attempts[0]
     for attempt in attempts[1:]:
-        gain = share_of(metric, attempt.value, best.value) - 1
-        lower = attempt.loss < best.loss - _GAIN_NATS
-        if gain > _GAIN or (lower and gain > -_NOISE) or math.isnan(gain):
+        if Check(attempt.value, attempt.loss).beats(Check(best.value, best.loss), metric):
             best = attempt
     return best
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,8 @@ METRIC_NAMES = {
 }
 LOWER_IS_BETTER = frozenset({"perplexity", "sentence_perplexity", "cross_entropy"})
 
+_GAIN, _NOISE, _GAIN_NATS = 0.003, 0.02, 0.005
+
 
 def headline_metric(kind: str) -> str:
     """Return the metric that validation goes by, and that reports lead with."""
@@ -41,6 +44,19 @@ def share_of(metric: str, value: float, full: float) -> float:
     """Return `value` as a share of the full data's. Above 1 is better, whatever the metric."""
     above, below = (full, value) if metric in LOWER_IS_BETTER else (value, full)
     return above / below if below else math.nan
+
+
+class Check(NamedTuple):
+    """A student's headline metric on validation data, and its cross-entropy, which varies less."""
+
+    value: float
+    loss: float
+
+    def beats(self, other: "Check", metric: str) -> bool:
+        """Tell whether this is better by the metric, or within the metric's noise by the loss."""
+        if math.isnan(gain := share_of(metric, self.value, other.value) - 1):
+            return True
+        return gain > _GAIN or (self.loss < other.loss - _GAIN_NATS and gain > -_NOISE)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from farzi.runtime.settings import check_fields
 LARGE_CATALOGUE = 20_000
 """From this many tokens on, a step scores a sample of them by default, and updates rows in use."""
 
-_CANDIDATES = 4096
+Schedule = Literal["cosine", "constant", "short"]
+
+_CANDIDATES, _WARM_UP_STEPS = 4096, 4
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,10 @@ class Recipe:
 
     Args:
         steps: the number of optimiser steps.
-        lr: the learning rate at the start.
-        schedule: whether the rate falls to zero along a cosine, or is constant.
+        lr: the highest learning rate.
+        schedule: whether the rate falls to zero along a cosine, or is constant. `short` suits a
+            training of few steps: the rate rises for four, holds until halfway and falls along a
+            line, and Adam has the shorter memory of `betas`.
         weight_decay: AdamW's, for every weight.
         batch_events: a batch is as many whole rows as fit in this many positions.
         context: the most events that the model reads at once.
@@ -32,7 +36,7 @@ class Recipe:
 
     steps: int = 1000
     lr: float = 0.01
-    schedule: Literal["cosine", "constant"] = "cosine"
+    schedule: Schedule = "cosine"
     weight_decay: float = 0.1
     batch_events: int = 1600
     context: int = 50
@@ -53,10 +57,17 @@ class Recipe:
         steps = min(events / 100, 1000 * math.sqrt(events / 100_000))
         return cls(max(100, 50 * round(steps / 50)), candidates=default_candidates(vocabulary))
 
+    @property
+    def betas(self) -> tuple[float, float]:
+        """Return AdamW's, which are PyTorch's own unless the schedule is `short`."""
+        return (0.8, 0.95) if self.schedule == "short" else (0.9, 0.999)
+
     def rate(self, step: int) -> float:
         """Return the learning rate at `step`, counting from 0."""
         if self.schedule == "constant":
             return self.lr
+        if self.schedule == "short":
+            return self.lr * min((step + 1) / _WARM_UP_STEPS, 1, 2 * (1 - step / self.steps))
         return self.lr * (1 + math.cos(math.pi * step / self.steps)) / 2
 
 

@@ -15,15 +15,14 @@ from farzi.runtime.progress import Progress, portion, silent
 from farzi.runtime.snapshots import Snapshot
 from farzi.scoring.evaluator import Evaluator
 from farzi.summaries.summary import Summary
+from farzi.synthesis.gains import Checker, mixed_students
 from farzi.synthesis.objectives import choose_objective
 from farzi.synthesis.refinement import History, refine
 from farzi.synthesis.settings import Distillation, check_context
 from farzi.synthesis.starts import start_summary
-from farzi.training.fitting import fit
 from farzi.training.teachers import Ensemble, Teacher
 from farzi.version import VERSION
 
-_CHECK_SEED = 10_007  # No evaluated student has this seed.
 _STAND_IN = "gru"
 _START_SHARE = 0.05  # of the work of a refined summary
 
@@ -42,7 +41,8 @@ def distill_summary(
 ) -> tuple[Summary, History]:
     """Distil the training events. `masked` is how validation ranks, as in the evaluation.
 
-    `most_rank` is as in `start_summary`. Refinement trains `students`, or the teachers' models.
+    `most_rank` is as in `start_summary`. Refinement trains `students`; or else a mix of small
+    models if it takes whole trainings, and the teachers' own models if it takes windows.
     """
     started = perf_counter()
     check_teachers(teachers, settings)
@@ -58,20 +58,21 @@ def distill_summary(
             summary.latent.isfinite().all() and summary.decoder.isfinite().all(),
             "The teachers' predictions give no summary: they are not finite, or all the same.",
         )
-        starting = perf_counter() - started
+        starting, start, gains = perf_counter() - started, summary, {}
         if settings.refined:
-            students = students or _inner_students(dataset, teachers, summary, device)
-
-            def validate(candidate: Summary) -> float:
-                seed = _CHECK_SEED + settings.seed
-                run = fit(students[0], candidate, candidate.recipe, validation, seed=seed, checks=1)
-                return run.curve[-1]
-
+            whole = settings.whole_trainings
+            if whole and not students:
+                students = mixed_students(dataset, start.recipe.context, device)
+            students = students or _inner_students(dataset, teachers, start, device)
+            checker = Checker(students if whole else students[:1], validation, settings.seed)
             objective = choose_objective(settings)(dataset, ensemble, students, settings)
             own = portion(progress, part, 1), snapshot or Snapshot()
-            summary, history = refine(summary, objective, validation.metric, validate, *own)
+            summary, history = refine(start, objective, validation.metric, checker, *own)
+            gains["refinement"] = _gains(history, checker)
+            if whole and history.best_step:
+                gains["refinement"].update(checker.transfer(start, summary))
     history.seconds += starting
-    provenance = _provenance(dataset, teachers, settings, history)
+    provenance = {**_provenance(dataset, teachers, settings, history), **gains}
     score = validation.score(ensemble).value(validation.metric)
     provenance["teachers_validation"] = {"masked": masked, validation.metric: score}
     return replace(summary, provenance=provenance).to("cpu"), history
@@ -99,6 +100,18 @@ def _inner_students(
         and (start.tokens is not None or teacher.factory.abilities.reads_distributions)
     ]
     return own or [ModelFactory.of(_STAND_IN, dataset.corpus, start.recipe.context, None, device)]
+
+
+def _gains(history: History, checker: Checker) -> dict[str, Any]:
+    values = dict(zip(history.check_steps, history.check_values, strict=True))
+    name = checker.students[0].name
+    return {
+        "metric": checker.validation.metric,
+        "outer_steps": len(history.norms),
+        "best_step": history.best_step,
+        "students": [student.name for student in checker.students],
+        "own": {"student": name, "start": values[0], "refined": values[history.best_step]},
+    }
 
 
 def _provenance(

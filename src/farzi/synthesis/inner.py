@@ -40,6 +40,8 @@ class InnerStudent:
         """Take `steps` steps, and return weights that are differentiable through these alone."""
         model, seed, first = self.model, self.seed, self.step
         options = {"optimizer": "adamw", "weight_decay": self.recipe.weight_decay, **self.options}
+        if options["optimizer"] == "adamw":
+            options["betas"] = self.recipe.betas
         if not batches.constant:
             options["batch"] = lambda data, step: batches.batch(data, seed, first + step)
 

@@ -25,7 +25,7 @@ from farzi.training.teachers import Ensemble, Teacher
 
 _POOL = 4  # This many students are in training at once.
 _WARM_UP = 0.2  # This share of a student's life is not differentiated, as it is chaotic.
-_EPS_ROOT = 1e-10
+_EPS_ROOT, _WHOLE_EPS_ROOT = 1e-10, 1e-12
 _SGD_LR = 0.3
 
 
@@ -39,6 +39,9 @@ class Objective(ABC):
         settings: the distillation.
     """
 
+    normalised = False
+    """It is true if only the direction of each gradient is to count."""
+
     def __init__(
         self,
         dataset: Dataset,
@@ -47,6 +50,7 @@ class Objective(ABC):
         settings: Distillation,
     ) -> None:
         self.settings = refinement = settings.refinement
+        self.loop = settings.outer_loop(dataset.vocabulary_size)
         self.device = ensemble.device
         self._dataset, self._ensemble, self._factories = dataset, ensemble, students
         self._seed, self._form = settings.seed, settings.form
@@ -54,12 +58,14 @@ class Objective(ABC):
         if refinement.optimizer == "sgd":
             self._options.update(optimizer="sgd", momentum=0.9, weight_decay=0.0)
         else:
-            self._options.update(eps_root=_EPS_ROOT)
+            self._options.update(
+                eps_root=_WHOLE_EPS_ROOT if settings.whole_trainings else _EPS_ROOT
+            )
         recipe = settings.student_recipe(dataset.vocabulary_size)
         default_lr = _SGD_LR if refinement.optimizer == "sgd" else recipe.lr
         context = min(factory.context(recipe.context) for factory in students)
         self.recipe = replace(recipe, lr=refinement.inner_lr or default_lr, context=context)
-        real = replace(self.recipe, batch_events=refinement.real_events)
+        real = replace(self.recipe, batch_events=self.loop.real_events)
         self._real = RealBatches(dataset, real, self.device)
         self._windows = WindowSampler(training_events(dataset), context)
         self._pool: dict[int, InnerStudent] = {}
@@ -137,7 +143,7 @@ class Objective(ABC):
         return InnerStudent(model, recipe, self.step_seed(step), self._options)
 
     def _labelled_windows(self, step: int) -> Batches:
-        count = max(1, round(self.settings.real_events / self._windows.mean_length))
+        count = max(1, round(self.loop.real_events / self._windows.mean_length))
         windows = self._windows.draw(count, np.random.default_rng([self._seed, step]))
         tokens = to_device(windows.tokens(self._dataset, int(windows.counts.max())), self.device)
         hidden, embedding = as_product(self._ensemble, tokens, "auto")
@@ -147,11 +153,29 @@ class Objective(ABC):
         return SummaryBatches.of(labelled, whole, unrolled=True)
 
 
+class WholeTrainings(Objective):
+    """The real loss after a fresh student's whole training by the summary's recipe.
+
+    Choose it for a short training, which cannot learn all that the labels say: the summary comes
+    to hold what can be learnt in time. An outer step costs about four such trainings.
+    """
+
+    normalised = True  # An untied student's gradients are many times as long as a tied one's.
+
+    def loss(self, batches: Batches, step: int) -> Tensor:
+        """Train the student whose turn it is."""
+        student = self._fresh_student(self.step_seed(step), step)
+        with torch.no_grad():
+            student.train(batches, int(_WARM_UP * student.recipe.steps))
+        weights = student.train(batches, student.recipe.steps - student.step)
+        return self._real_loss(student.model, weights, step)
+
+
 class StudentWindows(Objective):
     """The real loss after the next few steps of a student that is training on the summary.
 
-    This is the default. Students keep their weights and Adam's state between windows, so the
-    gradient is taken where real students will be, and no step is spent on getting there again.
+    Choose it where a whole training is too long to differentiate. Students keep their weights and
+    Adam's state between windows, so the gradient is taken where real students will be.
     """
 
     def loss(self, batches: Batches, step: int) -> Tensor:
@@ -228,5 +252,5 @@ def choose_objective(settings: Distillation) -> type[Objective]:
         "mm": MetaMatching,
         "mtt": TrajectoryMatching,
     }
-    own = StudentWindows if settings.refinement.starts_from == "students" else TeacherStarts
-    return rivals.get(settings.method, own)
+    windows = TeacherStarts if settings.uses_checkpoints else StudentWindows
+    return rivals.get(settings.method, WholeTrainings if settings.whole_trainings else windows)

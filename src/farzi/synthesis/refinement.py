@@ -12,9 +12,10 @@ from farzi.engine.optimizers import Adam
 from farzi.runtime.devices import seeded
 from farzi.runtime.progress import Progress
 from farzi.runtime.snapshots import Snapshot
-from farzi.scoring.metrics import signed
+from farzi.scoring.metrics import Check, signed
 from farzi.summaries.summary import Summary
 from farzi.synthesis.objectives import Objective
+from farzi.synthesis.settings import OuterLoop
 from farzi.training.batches import SummaryBatches
 
 _OUTER = Adam(betas=(0.9, 0.99), eps=1e-12)
@@ -31,7 +32,10 @@ class History:
     check_steps: list[int] = field(default_factory=list)
     check_values: list[float] = field(default_factory=list)
     """These are the validation metric of a fresh student, at each of `check_steps`."""
+    check_losses: list[float] = field(default_factory=list)
     best_step: int = 0
+    last_step: int = 0
+    """The loop ends here, which is earlier than planned once validation has stopped rising."""
     seconds: float = 0.0
     running_norm: float | None = None
 
@@ -52,18 +56,32 @@ class History:
             "refinement.window or refinement.lr."
         )
 
+    def note(self, check: Check, metric: str) -> bool:
+        """Record a check of the present step, and tell whether its summary is the best so far."""
+        step, best = len(self.norms), True
+        if step:
+            place = self.check_steps.index(self.best_step)
+            best = check.beats(Check(self.check_values[place], self.check_losses[place]), metric)
+            # A summary that is worse than its start by the metric is never kept.
+            best &= signed(metric, check.value) > signed(metric, self.check_values[0])
+        self.check_steps.append(step)
+        self.check_values.append(check.value)
+        self.check_losses.append(check.loss)
+        self.best_step = step if best else self.best_step
+        return best
+
 
 def refine(
     start: Summary,
     objective: Objective,
     metric: str,
-    validate: Callable[[Summary], float],
+    validate: Callable[[Summary], Check],
     progress: Progress,
     snapshot: Snapshot,
 ) -> tuple[Summary, History]:
     """Return the summary that `validate` scores best, the start included."""
-    settings = objective.settings
-    checks = {settings.steps * check // settings.checks for check in range(1, settings.checks + 1)}
+    loop = objective.loop
+    checks = sorted({loop.steps * check // loop.checks for check in range(1, loop.checks + 1)})
 
     def summary_of(flat: Tensor) -> Summary:
         latent, decoder = flat.split([start.latent.numel(), start.decoder.numel()])
@@ -78,11 +96,12 @@ def refine(
         started = perf_counter()
         best = torch.cat([start.latent.ravel(), start.decoder.ravel()])
         vectors = best, torch.zeros_like(best), torch.zeros_like(best)
-        history = History(check_steps=[0], check_values=[validate(start)])
+        history = History(last_step=loop.steps)
+        history.note(validate(start), metric)
         history.seconds = perf_counter() - started
 
     draws = SummaryBatches.of(start, objective.recipe, unrolled=True).draws
-    while (step := len(history.norms)) < settings.steps and not history.warning:
+    while (step := len(history.norms)) < history.last_step and not history.warning:
         started = perf_counter()
         flat = vectors[0].detach().requires_grad_()
         with seeded(objective.step_seed(step), objective.device), torch.enable_grad():
@@ -94,24 +113,38 @@ def refine(
         history.losses.append(loss.item())
         history.norms.append(norm := gradient.norm().item())
         if math.isfinite(norm):
-            # Constant for the first half, then falling to zero.
-            lr = flat.new_tensor(settings.lr * min(1, 2 * (1 - step / settings.steps)))
-            gradient = _clipped(gradient, norm, history)
+            lr = flat.new_tensor(_rate(loop, step, history.last_step))
+            if objective.normalised:
+                gradient = gradient / (norm or 1)
+            else:
+                gradient = _clipped(gradient, norm, history)
             vectors = _OUTER.update(vectors, gradient, lr, step + 1 - history.skipped)
         else:
             objective.forget()
         if step + 1 in checks:
-            value = validate(summary_of(vectors[0]))
-            if all(signed(metric, value) > signed(metric, other) for other in history.check_values):
-                best, history.best_step = vectors[0], step + 1
-            history.check_steps.append(step + 1)
-            history.check_values.append(value)
+            if history.note(validate(summary_of(vectors[0])), metric):
+                best = vectors[0]
+            history.last_step = min(history.last_step, _end(loop, history, checks))
         history.seconds += perf_counter() - started
-        if snapshot.due(final=step + 1 == settings.steps):
+        if snapshot.due(final=step + 1 == history.last_step):
             state = {"vectors": vectors, "best": best, "history": asdict(history)}
             snapshot.save({**state, "objective": objective.state_dict()})
-        progress((step + 1) / settings.steps)
+        progress((step + 1) / history.last_step)
     return summary_of(best), history
+
+
+def _rate(loop: OuterLoop, step: int, last_step: int) -> float:
+    """Hold the rate for half of the steps, and then let it fall to zero at the last."""
+    early_end = (last_step - step) * loop.checks / loop.steps if last_step < loop.steps else 1
+    return loop.lr * min(1, 2 * (1 - step / loop.steps), early_end)
+
+
+def _end(loop: OuterLoop, history: History, checks: list[int]) -> int:
+    """Return the step at which to stop. After a gain, the rate first falls for one more check."""
+    now = history.check_steps[-1]
+    if not loop.patience or history.best_step in history.check_steps[-loop.patience :]:
+        return loop.steps
+    return next((step for step in checks if step > now and history.best_step), now)
 
 
 def _clipped(gradient: Tensor, norm: float, history: History) -> Tensor:

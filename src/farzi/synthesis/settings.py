@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from farzi.data.sizes import Size, size_text
 from farzi.errors import require
@@ -15,6 +15,11 @@ Inputs = Literal["generated", "real"]
 Precision = Literal["float32", "float16", "int8"]
 
 USUAL_RANK, USUAL_ROW = 32, 25
+
+_SHORT_BATCH = 1600
+# A position costs about as much as scoring this many more tokens, and by default the outer loop
+# scores at most so many in all: a quarter of an hour on two cores.
+_POSITION_TOKENS, _OUTER_TOKENS = 1500, 8e10
 
 FORMS: dict[Method, Form] = {
     "soft-label": "labelled",
@@ -34,38 +39,54 @@ class Refinement:
     """The settings of the outer loop, which improves a summary by meta-gradients.
 
     Args:
-        steps: the number of outer steps.
-        lr: the outer learning rate.
-        window: the inner steps that each outer step differentiates.
-        starts_from: whether those steps go on from students in training, or from the teachers'
-            checkpoints as in the paper.
+        steps: the number of outer steps. By default the loop ends when validation stops rising,
+            and after at most 80 windows, or 24 to 320 whole trainings, by their cost.
+        lr: the outer learning rate; by default 0.02 for whole trainings, and else 0.01.
+        window: the inner steps that each outer step differentiates, unless it starts from `fresh`.
+        starts_from: `fresh` differentiates a new student's whole training, and is the default with
+            `student_steps`. A window goes on from `students` in training, which is the default
+            without, or from the `teachers`' checkpoints as in the paper.
         targets: whether the loss on real data is against the teachers' predictions, or against
             the real next events as in the paper.
-        real_events: the size of each batch of real data.
+        real_events: the size of each batch of real data; by default 1,600, or for a whole training
+            a tenth of its positions, up to 12,800.
         optimizer: the inner optimiser. SGD has momentum.
         inner_lr: the inner learning rate; by default the student's, or the teacher's.
         checkpoints: the most inner steps to hold in memory; by default up to 100.
-        checks: the number of validation checks, of which the best summary is kept.
+        checks: the number of validation checks, of which the best summary is kept; by default 8
+            for whole trainings, and else 4.
     """
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
 
-    steps: int = 80
-    lr: float = 0.01
+    steps: int | None = None
+    lr: float | None = None
     window: int = 10
-    starts_from: Literal["students", "teachers"] = "students"
+    starts_from: Literal["fresh", "students", "teachers"] | None = None
     targets: Literal["teachers", "events"] = "teachers"
-    real_events: int = 1600
+    real_events: int | None = None
     optimizer: Literal["adam", "sgd"] = "adam"
     inner_lr: float | None = None
     checkpoints: int | None = None
-    checks: int = 4
+    checks: int | None = None
 
     def __post_init__(self) -> None:
         check_fields(self)
         for name in ("steps", "lr", "window", "real_events", "inner_lr", "checkpoints", "checks"):
             value = getattr(self, name)
             require(value is None or 0 < value < math.inf, f"{name} must be above 0.")
+
+
+class OuterLoop(NamedTuple):
+    """What a `Refinement` leaves open, filled in for one summary."""
+
+    steps: int
+    lr: float
+    window: int
+    real_events: int
+    checks: int
+    patience: int | None
+    """The loop ends after this many checks in a row without a gain. None takes every step."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +98,7 @@ class StudentRecipe:
         lr: its learning rate at the start; by default 0.03, or less for many steps on generated
             inputs.
         weight_decay: AdamW's; by default 0.05 for generated inputs, and else 0.1.
-        batch_events: the positions in a batch.
+        batch_events: the positions in a batch; by default 800, or 1,600 with `student_steps`.
         context: a longer sequence is cut into equal rows of at most this length. By default that
             is the history that the teachers use, or else 25.
         candidates: the tokens scored at each step, or 0 for all. By default a catalogue of 20,000
@@ -85,7 +106,8 @@ class StudentRecipe:
         dropout_scale: the share of the student's own dropout to use, as soft targets need less
             regularising than real events do. By default none for generated inputs, and else half.
 
-    The tied form has the defaults of real inputs, wherever its start came from.
+    The tied form has the defaults of real inputs, wherever its start came from. With
+    `student_steps`, every form has the `short` schedule, and no weight decay or dropout.
     """
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
@@ -93,7 +115,7 @@ class StudentRecipe:
     steps: int | None = None
     lr: float | None = None
     weight_decay: float | None = None
-    batch_events: int = 800
+    batch_events: int | None = None
     context: int | None = None
     candidates: int | None = None
     dropout_scale: float | None = None
@@ -108,22 +130,33 @@ class StudentRecipe:
         return math.ceil(size.length / math.ceil(size.length / (self.context or USUAL_ROW)))
 
     def for_summary(
-        self, size: Size, form: Form, vocabulary: int = 0, inputs: Inputs = "real"
+        self,
+        size: Size,
+        form: Form,
+        vocabulary: int = 0,
+        inputs: Inputs = "real",
+        student_steps: int | None = None,
     ) -> Recipe:
         """Return the recipe for a summary of this size and form, over so many tokens."""
         # Trained for longer, a student of blurred inputs gets worse at reading real ones.
         pace, length = 0.45 if form == "tied" else 1.5, self.row_length(size)
         steps = 10 * round(pace * math.sqrt(max(size.events, 100)))
-        usual = Recipe(steps, 0.03, candidates=default_candidates(vocabulary), dropout_scale=0.5)
-        if (inputs, form) == ("generated", "labelled"):
+        candidates = default_candidates(vocabulary)
+        usual = Recipe(steps, 0.03, batch_events=800, candidates=candidates, dropout_scale=0.5)
+        if student_steps:
+            lr = _rate_for(student_steps)
+            usual = Recipe(student_steps, lr, "short", 0.0, _SHORT_BATCH, length, candidates, 0.0)
+        elif (inputs, form) == ("generated", "labelled"):
             # Short rows hold simple patterns, which are soon learnt however many items there are.
             steps = min(steps, max(400, 10 * round(length * math.sqrt(size.events) / 10)))
-            lr = min(usual.lr, round(0.55 / math.sqrt(max(self.steps or steps, 1)), 3))
-            usual = replace(
-                usual, steps=steps, lr=max(lr, 0.003), weight_decay=0.05, dropout_scale=0.0
-            )
+            lr = _rate_for(self.steps or steps)
+            usual = replace(usual, steps=steps, lr=lr, weight_decay=0.05, dropout_scale=0.0)
         given = {name: value for name, value in vars(self).items() if value is not None}
         return replace(usual, **{**given, "context": length - (form == "tied")})
+
+
+def _rate_for(steps: int) -> float:
+    return min(max(round(0.55 / math.sqrt(max(steps, 1)), 3), 0.003), 0.03)
 
 
 @dataclass(frozen=True)
@@ -143,6 +176,7 @@ class Distillation:
     refinement: Refinement = field(default_factory=Refinement)
     inputs: Inputs = "generated"
     quality: float | None = None
+    student_steps: int | None = None
 
     def __post_init__(self) -> None:
         require(self.method in FORMS, f"Unknown method {self.method!r}: use {', '.join(FORMS)}.")
@@ -162,6 +196,12 @@ class Distillation:
             self.quality is None or not self.sized,
             f"quality chooses the size, so it cannot go with size {self.size}. Leave one out.",
         )
+        if self.student_steps is not None:
+            require(self.student_steps > 0, "student_steps must be above 0.")
+            require(
+                self.recipe.steps in (None, self.student_steps),
+                "student_steps sets the recipe's steps, so it cannot go with another recipe.steps.",
+            )
 
     @property
     def sized(self) -> bool:
@@ -193,6 +233,12 @@ class Distillation:
         return self.method not in STARTS.values()
 
     @property
+    def whole_trainings(self) -> bool:
+        """Tell whether refinement differentiates whole trainings, and not windows of them."""
+        start = self.refinement.starts_from or ("fresh" if self.student_steps else "students")
+        return self.method.startswith("farzi") and start == "fresh"
+
+    @property
     def uses_checkpoints(self) -> bool:
         """Tell whether the inner steps start from the teachers' own weights."""
         own = self.method.startswith("farzi") and self.refinement.starts_from == "teachers"
@@ -200,7 +246,28 @@ class Distillation:
 
     def student_recipe(self, vocabulary: int = 0) -> Recipe:
         """Return the recipe that the summary will store."""
-        return self.recipe.for_summary(self.shape, self.form, vocabulary, self.inputs)
+        described = self.shape, self.form, vocabulary, self.inputs, self.student_steps
+        return self.recipe.for_summary(*described)
+
+    def outer_loop(self, vocabulary: int = 0) -> OuterLoop:
+        """Return the refinement's settings, with a default for each that is not given."""
+        given = self.refinement
+        usual = OuterLoop(80, 0.01, given.window, 1600, 4, patience=1)
+        if self.whole_trainings:
+            recipe = self.student_recipe(vocabulary)
+            cost = recipe.steps * min(recipe.batch_events, self.shape.events)
+            scored = min(recipe.candidates or vocabulary, vocabulary) + _POSITION_TOKENS
+            steps = 8 * min(max(round(_OUTER_TOKENS / (8 * cost * scored)), 3), 40)
+            real_events = min(max(cost // 10, usual.real_events), 12_800)
+            usual = OuterLoop(steps, 0.02, recipe.steps, real_events, 8, patience=2)
+        return OuterLoop(
+            given.steps or usual.steps,
+            given.lr or usual.lr,
+            usual.window,
+            given.real_events or usual.real_events,
+            given.checks or usual.checks,
+            None if given.steps else usual.patience,
+        )
 
     def unrefined(self) -> "Distillation":
         """Return the settings that give this summary's start."""

@@ -25,7 +25,7 @@ STEPS_AT_ONCE = 25
 """This many steps are taken between reports of progress."""
 MEMORY_ADVICE = "the recipe's batch_events or context, or set its candidates"
 
-_BETA2, _EPS = 0.999, 1e-8  # These are AdamW's defaults.
+_EPS = 1e-8  # This is AdamW's default.
 
 
 def train(
@@ -105,9 +105,10 @@ class Trainer:
         parameters = list(model.trainable().values())
         require(parameters, "The model has no weight to train: all are frozen.")
         fused = model.device.type in ("cpu", "cuda") and not any(map(torch.is_complex, parameters))
+        decay, betas = recipe.weight_decay, recipe.betas
         self._optimizers = (
-            RowAdamW(parameters, recipe.weight_decay),
-            torch.optim.AdamW(parameters, weight_decay=recipe.weight_decay, fused=fused),
+            RowAdamW(parameters, decay, betas[1]),
+            torch.optim.AdamW(parameters, betas=betas, weight_decay=decay, fused=fused),
         )
 
     def train(self, steps: int) -> None:
@@ -148,8 +149,8 @@ class RowAdamW(torch.optim.Optimizer):
         w = w - lr · g / (√(v/(1-β₂ᵗ)) + eps)
     """
 
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
-        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay})
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float, beta2: float) -> None:
+        super().__init__(parameters, {"lr": 0.0, "weight_decay": weight_decay, "beta2": beta2})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -161,7 +162,7 @@ class RowAdamW(torch.optim.Optimizer):
                 parameter.grad = None
 
     def _update(self, weight: Tensor, sparse: Tensor, group: dict[str, Any]) -> None:
-        state, lr = self.state[weight], group["lr"]
+        state, lr, beta2 = self.state[weight], group["lr"], group["beta2"]
         if not state:
             # `clocks` holds `count` and `log_decay` as they were at each row's last update.
             clocks = weight.new_zeros(2, len(weight), *[1] * (weight.dim() - 1))
@@ -170,9 +171,9 @@ class RowAdamW(torch.optim.Optimizer):
         state["log_decay"] += math.log(max(1 - lr * group["weight_decay"], _EPS))
         rows, gradient = sparse.indices()[0], sparse.values()
         then, decayed = state["clocks"].index_select(1, rows)
-        v = state["v"].index_select(0, rows).mul_(_BETA2 ** (state["count"] - then))
-        v.addcmul_(gradient, gradient, value=1 - _BETA2)
-        root = (v / (1 - _BETA2 ** state["count"])).sqrt_().add_(_EPS)
+        v = state["v"].index_select(0, rows).mul_(beta2 ** (state["count"] - then))
+        v.addcmul_(gradient, gradient, value=1 - beta2)
+        root = (v / (1 - beta2 ** state["count"])).sqrt_().add_(_EPS)
         moved = weight.index_select(0, rows).mul_((state["log_decay"] - decayed).exp())
         weight.index_copy_(0, rows, moved.addcdiv_(gradient, root, value=-lr))
         state["v"].index_copy_(0, rows, v)

@@ -1,0 +1,88 @@
+"""Refinement through a student's whole training, and when refinement stops."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+import farzi
+from farzi import FarziError, Recipe, Refinement, StudentRecipe
+from farzi.runtime.progress import silent
+from farzi.runtime.snapshots import Snapshot
+from farzi.scoring.metrics import Check
+from farzi.synthesis.inner import InnerStudent
+from farzi.synthesis.refinement import refine
+from farzi.synthesis.settings import Distillation
+from farzi.training.batches import SummaryBatches
+from tests.synthesis.test_distillation import CPU, start_and_objective
+from tests.test_cli import output_of
+
+QUICK = {"teacher_count": 1, "teacher_steps": 80, "workers": 1}
+
+
+def test_the_stored_recipe_is_the_one_that_refinement_differentiates(summary, teachers, tmp_path):
+    recipe = Recipe(12, 0.03, "short", 0.0, context=10, dropout_scale=0.0)
+    farzi.save_summary(replace(summary, recipe=recipe), tmp_path / "s")
+    models = [teachers[0].factory.build(10, 0, CPU, 0.0) for _ in range(3)]
+    unrolled = InnerStudent(models[0], recipe, 0, {})
+    unrolled.train(SummaryBatches.of(summary, recipe, unrolled=True), recipe.steps)
+    farzi.train(models[1].module, tmp_path / "s")
+    torch.testing.assert_close(models[1].state_dict(), unrolled.weights, atol=1e-3, rtol=0)
+
+    module, rows = models[2].module, farzi.SummaryDataset(tmp_path / "s")
+    optimizer = torch.optim.AdamW(module.parameters(), betas=(0.8, 0.95), weight_decay=0)
+    inputs, targets = torch.utils.data.default_collate([*rows])
+    for quarters in [1, 2, 3, 4, 4, 4, 4, 10 / 3, 8 / 3, 2, 4 / 3, 2 / 3]:
+        optimizer.param_groups[0]["lr"] = 0.03 * quarters / 4
+        optimizer.zero_grad()
+        logits = module(module.embedding[inputs]) @ module.embedding.T
+        farzi.summary_loss(logits, targets).backward()
+        optimizer.step()
+    torch.testing.assert_close(models[2].state_dict(), unrolled.weights, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("method", ["farzi-labelled", "farzi"])
+def test_a_short_training_gains_and_so_do_others(log_file, method):
+    said, settings = [], {"refinement": Refinement(40, 0.05), "student_steps": 8}
+    summary = farzi.distill(
+        log_file, "12x10", method=method, notify=said.append, **settings, **QUICK
+    )
+    gains = summary.provenance["refinement"]
+    assert (summary.recipe.steps, gains["students"]) == (8, ["sasrec", "untied-transformer"])
+    for trial in "own", "unseen_student", "stock_optimizer":
+        assert gains[trial]["refined"] > gains[trial]["start"]
+    assert "gru, which it never saw" in " ".join(said)
+
+
+def test_the_users_own_student_is_the_one_refined_for(log_file, tmp_path):
+    options = "--student-steps", 5, "--student", "tests.own_models:Plain", "--outer-steps", 2
+    quick = "--teacher-count", 1, "--teacher-steps", 80, "--workers", 1
+    facts = output_of("distill", log_file, "--out", tmp_path / "s", *options, *quick)
+    assert facts["refinement"]["students"] == ["tests.own_models:Plain"]
+    assert farzi.load_summary(tmp_path / "s").recipe.steps == 5
+
+
+@pytest.mark.parametrize(
+    ("steps", "values", "checked", "best"),
+    [
+        (None, [5, 4, 6], [0, 20], 0),
+        (None, [5, 6, 5, 7, 9], [0, 20, 40, 60], 60),
+        (None, [5, 6, 7, 8, 9], [0, 20, 40, 60, 80], 80),
+        (8, [5, 4, 4, 4, 4], [0, 2, 4, 6, 8], 0),
+    ],
+)
+def test_only_an_open_number_of_steps_ends_when_validation_stops_rising(
+    dataset, teachers, steps, values, checked, best
+):
+    refinement = Refinement(steps, window=1, real_events=20)
+    chosen = Distillation(size="2x4", recipe=StudentRecipe(steps=6), refinement=refinement)
+    start, objective = start_and_objective(dataset, teachers, chosen)
+    scores = (Check(value, 0) for value in values)
+    _, history = refine(start, objective, "mrr", lambda _: next(scores), silent, Snapshot())
+    assert (history.check_steps, history.best_step) == (checked, best)
+    assert len(history.losses) == checked[-1]
+
+
+def test_two_numbers_of_steps_are_refused():
+    with pytest.raises(FarziError, match="cannot go with another recipe"):
+        Distillation(student_steps=5, recipe=StudentRecipe(steps=6))
