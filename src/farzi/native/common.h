@@ -8,9 +8,11 @@
 #ifdef __AVX512F__ /* A tile's sums fill three quarters of the registers. */
 #define LANES 16
 #define MOST_VECTORS 4
+#define UNROLLED _Pragma("GCC unroll 2")
 #else
 #define LANES 8
 #define MOST_VECTORS 2
+#define UNROLLED _Pragma("GCC unroll 1") /* With 16 registers, two steps at once spill the sums. */
 #endif
 #define TILE_ROWS 6
 #define PANEL 16
@@ -73,7 +75,7 @@ INLINE void tile(float *c, count c_row, const float *a, count down, count across
     EACH(i, TILE_ROWS) own[i] = least(i, rows - 1); /* Spare rows repeat the last. */
     EACH(i, TILE_ROWS) EACH(j, vectors)
         sums[i][j] = add ? AT(c + own[i] * c_row + j * LANES) : (vec){0};
-    _Pragma("GCC unroll 2") for (count k = 0; k < depth; k++, a += across, b += b_row) {
+    UNROLLED for (count k = 0; k < depth; k++, a += across, b += b_row) {
         vec row[MOST_VECTORS];
         EACH(j, vectors) row[j] = AT(b + j * b_next);
         EACH(i, TILE_ROWS) EACH(j, vectors) sums[i][j] += a[own[i] * down] * row[j];
