@@ -2,7 +2,7 @@
 # To try a change without editing this file: farzi run --set distill.rank=8
 
 ingest:
-  source: ml-100k  # ml-100k, ml-1m, magazine, ptb, netflix; or your own file, folder or list of them
+  source: ml-100k  # ml-100k, ml-1m, magazine, ptb, state-union, netflix; or your own file, folder or list of them
   path: null  # a local copy of a named source; null downloads it
   verify: true  # check that copy against the published checksum
   reading: {}  # columns, separator, encoding and the like, where detection is not enough (docs/data.md)
@@ -52,6 +52,7 @@ distill:
   student: null  # to choose the size and to refine for, as {name: 'my_models:make'}; null is built in
   student_steps: null  # refine for a student that takes only this many steps
   rank: null  # of the factors, which sets the bytes: a number or auto; null is 32, or chosen with the size
+  top: null  # keep only so many likeliest tokens a position, in place of the factors; 64 with hf:NAME
   temperature: 1.0
   precision: float32  # or float16, at half the bytes; or int8, at under a third
   start: teachers  # or random, as in the paper
@@ -114,9 +115,10 @@ ridge:  # closed-form distillation of labelled vectors, beside the stages above 
 
 runtime:  # changing these reruns nothing
   device: auto  # CUDA if there is one, else the CPU; or cpu, cuda, cuda:N
-  workers: null  # jobs at once; null is one a core, or one on a GPU
+  workers: null  # jobs at once; null is one a core, or one a GPU
   threads: null  # of each job; null shares the cores out, and is 1 on Ray
   ray: null  # local, or a cluster's HOST:PORT: run the jobs on Ray (docs/cluster.md)
   gpus: 0  # on Ray, the share of a GPU that each job asks for
   stages: null  # for farzi run and the deployments: only these stages and what they need
+  experiment: null  # its name in MLflow; null is MLFLOW_EXPERIMENT_NAME, or else farzi
   snapshot_seconds: 20  # between saves of work in progress

@@ -6,6 +6,8 @@ Prefect and Ray read their settings on import, so neither is imported until thos
 
 import os
 import site
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -34,7 +36,9 @@ def run_on_ray(context: Context, jobs: "Sequence[Job[Any]]", progress: Progress)
     address = context.parameters.runtime.ray or "local"
     with ExitStack() as stack:
         variables = dict(_QUIET)
-        if not os.environ.get("PREFECT_API_URL"):  # Without one, each worker would start its own.
+        if url := os.environ.get("PREFECT_API_URL") or _profiles_server():
+            variables["PREFECT_API_URL"] = url
+        else:  # Without a server, each worker would start its own.
             require(
                 _is_local(address),
                 f"The workers of {address} need a Prefect server: set PREFECT_API_URL to one that "
@@ -45,6 +49,7 @@ def run_on_ray(context: Context, jobs: "Sequence[Job[Any]]", progress: Progress)
         options: dict[str, Any] = {}
         if _is_local(address):
             variables.update(stack.enter_context(loopback_variables()))
+        if _is_local(address) and not address.startswith("ray://"):  # Ray's client refuses it.
             options.update(_node_ip_address=HOST)
         if address == "local":
             options.update(include_dashboard=False)
@@ -84,6 +89,13 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(before)
+
+
+def _profiles_server() -> str:
+    """Ask another process for the server of the user's Prefect profile, if it has one."""
+    code = "from prefect.settings import get_current_settings as get; print(get().api.url or '')"
+    asked = subprocess.run([sys.executable, "-c", code], capture_output=True, check=False)
+    return asked.stdout.decode().strip()
 
 
 def _is_local(address: str) -> bool:

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,28 @@ from farzi.errors import PassingFault
 from farzi.tasks.support.commands import WORKSPACE_VARIABLE
 from farzi.tasks.support.workspace import Workspace
 
+Overrides = dict[str, Any] | None
+
 
 def home_workspace() -> Workspace:
     """Return the workspace that this flow serves."""
     return Workspace(Path(os.environ.get(WORKSPACE_VARIABLE, ".")).resolve())
+
+
+def from_home(path: Path) -> str:
+    """Write a path from the workspace that this flow serves."""
+    return path.relative_to(home_workspace().root).as_posix()
+
+
+def plain(text: str) -> str:
+    """Escape text for a Markdown artifact, so that a user's names stay text."""
+    return re.sub(r"[\\`*_<>\[\]]", r"\\\g<0>", text)
+
+
+def code(text: str) -> str:
+    """Write text as Markdown's inline code, whatever backticks it holds."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{text}{fence}" if len(fence) == 1 else f"{fence} {text} {fence}"
 
 
 def _may_pass(task: Any, task_run: Any, state: State[Any]) -> bool:

@@ -13,11 +13,12 @@ from pydantic import Field, NonNegativeInt
 
 from farzi.errors import require
 from farzi.experiments.results import write_csv
-from farzi.flows.common import home_workspace, publish, retried_task
+from farzi.flows.common import code, home_workspace, plain, publish, retried_task
 from farzi.report.figures import bar_chart
 from farzi.runtime.files import file_digest, settings_digest
 from farzi.scoring.metrics import METRIC_NAMES
 from farzi.tasks.support.commands import run_module
+from farzi.tasks.support.parameters import load_parameters
 from farzi.tasks.support.tracking import Tracker
 
 _SOURCES = {"summary": "metrics", "full data": "full_data"}
@@ -62,17 +63,19 @@ def evaluate(
         "seeds": seeds,
         "numbering": numbering,
     }
-    tracker, rows = Tracker(home, uuid.uuid4().hex, flow_run.name or path.name), []
-    verdicts = []
+    experiment = load_parameters(home.parameters).runtime.experiment
+    tracker = Tracker(home, uuid.uuid4().hex, flow_run.name or path.name, experiment)
+    rows, verdicts = [], [f"- Summary: {code(summary)}"]
     with tracker.stage("evaluate", {"evaluate": settings}):
         for student, seed in ((student, seed) for student in students for seed in seeds):
             result = train_students(path, data, student, seed, numbering)
-            verdicts.append(f"- Seed {seed}: {result['verdict']}")
+            verdicts.append(f"- Seed {seed}: {plain(result['verdict'])}")
             for source, key in _SOURCES.items():
                 row = {"student": student, "trained on": source, "seed": seed}
                 values = {name: v for name, v in result[key].items() if isinstance(v, float)}
                 rows.append({**row, **{name: round(value, 4) for name, value in values.items()}})
                 tested = {f"test_{name}": value for name, value in values.items()}
+                tested["seconds"] = result["seconds"][source.replace(" ", "_")]
                 tracker.log_result(f"{student} on {source}, seed {seed}", row, tested)
         name = f"evaluation-{settings_digest([file_digest(path), settings])[:8]}.csv"
         table, metric = home.root / "runs" / name, result["headline"]
@@ -80,7 +83,7 @@ def evaluate(
         means = frame.groupby(["student", "trained on"], sort=False)[metric].mean()
         bars = {" on ".join(names): value for names, value in means.items()}
         bar_chart(bars, f"Test {METRIC_NAMES[metric]}", table.with_suffix(".png"))
-        tracker.log(files=[table, table.with_suffix(".png")], overall=True)
+        tracker.log_overall(files=[table, table.with_suffix(".png")])
     publish("evaluation", f"Students of {path.name}, on test data", rows, table.with_suffix(".png"))
     create_markdown_artifact(
         "\n".join(verdicts), key="verdict", description="Each student's verdict"

@@ -1,16 +1,26 @@
 """The pipeline as a Prefect flow: one task for each stage of `dvc.yaml`."""
 
+import json
 from pathlib import Path
-from typing import Any
 
 from prefect import flow, get_run_logger
 from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 
-from farzi.flows.common import home_workspace, publish, retried_task
+from farzi.flows.common import (
+    Overrides,
+    code,
+    from_home,
+    home_workspace,
+    plain,
+    publish,
+    retried_task,
+)
 from farzi.runtime.files import read_json
+from farzi.scoring.metrics import METRIC_NAMES
 from farzi.tasks.support.commands import occupied, reproduce_stage, stage_graph
 from farzi.tasks.support.parameters import load_parameters
+from farzi.tasks.support.publishing import publish_if_cached
 from farzi.tasks.support.workspace import Workspace
 
 
@@ -23,7 +33,7 @@ def run_stage(workspace: Workspace, stage: str) -> str:
 
 @flow(name="farzi")
 def pipeline(
-    preset: str | None = None, overrides: dict[str, Any] | None = None, name: str | None = None
+    preset: str | None = None, overrides: Overrides = None, name: str | None = None
 ) -> str:
     """Distil, evaluate and report. Returns the path of the report.
 
@@ -37,27 +47,35 @@ def pipeline(
     """
     with occupied(home_workspace().derive(preset, overrides or {}, name)) as workspace:
         done: dict[str, str] = {}
-        targets = load_parameters(workspace.parameters).runtime.stages
-        for stage, needs in stage_graph(workspace, targets).items():
+        parameters = load_parameters(workspace.parameters)
+        for stage, needs in stage_graph(workspace, parameters.runtime.stages).items():
             done[stage] = run_stage(workspace, stage, wait_for=[done[need] for need in needs])
+        publish_if_cached(workspace, parameters, flow_run.name)
         folders = [workspace.reports] if "report" in done else []
         folders += [workspace.reports / s.replace("@", "/") for s in done if s.startswith("ridge@")]
         for folder in folders:
-            _publish_report(folder)
+            _publish_report(workspace, folder)
     return str(folders[0] / "report.html") if folders else ""
 
 
-def _publish_report(folder: Path) -> None:
-    metrics = read_json(folder / "metrics.json")
-    scored = {
-        key: value for key, value in metrics["test"].items() if isinstance(value, int | float)
+def _publish_report(workspace: Workspace, folder: Path) -> None:
+    metrics, origin = read_json(folder / "metrics.json"), workspace.origin
+    metric = next(iter(metrics["answer"]))
+    label = f"Test {METRIC_NAMES.get(metric, metric)}"
+    scored = {key: value for key, value in metrics["test"].items() if isinstance(value, float)}
+    rows = [
+        {"result": key, "test value": round(v, 3), "metric": metric} for key, v in scored.items()
+    ]
+    publish("results", f"{label} of each result", rows, folder / "plots" / "quality.png")
+    facts = {
+        "Summary": "file" in metrics and from_home(workspace.root / metrics["file"]),
+        "Report": from_home(folder / "report.html"),
+        "Preset": origin.get("preset") or "none",
+        "Overrides": json.dumps(origin.get("overrides", {})),
     }
-    rows = [{"result": key, "test value": round(value, 3)} for key, value in scored.items()]
-    publish("results", "The headline metric of each result", rows, folder / "plots" / "quality.png")
-    lines = [f"- `{key}`: {value:g}" for key, value in metrics["answer"].items()]
-    text = "\n".join(
-        [metrics.get("verdict", ""), "", *lines, f"\nReport: `{folder / 'report.html'}`"]
-    )
-    create_markdown_artifact(
-        text, key="answer", description="The summary that the report leads with"
-    )
+    lines = [
+        plain(f"{metrics.get('judgement', '')} {metrics.get('verdict', '')}\n"),
+        *(f"- {name}: {code(value)}" for name, value in facts.items() if value),
+        *(f"- {code(key)}: {value:g}" for key, value in metrics["answer"].items()),
+    ]
+    create_markdown_artifact("\n".join(lines), key="answer", description="The chosen summary")

@@ -7,14 +7,16 @@ from typing import Annotated, Any
 
 import pandas as pd
 from prefect import flow
+from prefect.artifacts import create_markdown_artifact
 from pydantic import Field
 
 from farzi.errors import require
 from farzi.experiments.results import write_csv
-from farzi.flows.common import home_workspace, publish
+from farzi.flows.common import Overrides, code, home_workspace, publish
 from farzi.flows.pipeline import pipeline
 from farzi.report.figures import bar_chart
 from farzi.runtime.files import read_json, settings_digest
+from farzi.scoring.metrics import METRIC_NAMES, signed
 from farzi.tasks.support.parameters import merged
 
 Grid = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], Field(min_length=1)]
@@ -24,7 +26,7 @@ Grid = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], Field(min
 def sweep(
     grid: Grid,
     preset: str | None = None,
-    overrides: dict[str, Any] | None = None,
+    overrides: Overrides = None,
     name: str = "sweep",
 ) -> str:
     """Run the pipeline for every combination of settings. Returns the path of their table.
@@ -46,7 +48,7 @@ def sweep(
         home.derive(preset, changes, folder)
         runs[folder] = point, changes
 
-    rows, bars, failed = [], {}, []
+    rows, bars, failed, scores = [], {}, [], []
     for folder, (point, changes) in runs.items():
         title = " ".join(f"{key}={value}" for key, value in point.items())
         state = pipeline.with_options(flow_run_name=folder)(
@@ -55,13 +57,27 @@ def sweep(
         if not state.is_completed():
             failed.append(f"{title} ({state.message})")
         elif report := str(state.result()):
-            answer = read_json(Path(report).with_name("metrics.json"))["answer"]
-            rows.append({**point, **answer, "folder": f"runs/{folder}"})
+            found = read_json(Path(report).with_name("metrics.json"))
+            answer, file = found["answer"], "file" in found and f"runs/{folder}/{found['file']}"
+            rows.append({**point, **answer, "folder": f"runs/{folder}", "summary": file or ""})
             metric, bars[title] = next(iter(answer.items()))
+            scores.append(answer.get(f"validation_{metric}"))
     table = home.root / "runs" / f"{name}-{settings_digest([*runs])[:8]}.csv"
     if rows:
+        label = f"Test {METRIC_NAMES.get(metric, metric)} of each combination"
         write_csv(pd.DataFrame(rows), table)
-        bar_chart(bars, f"Test {metric} of each run's leading result", table.with_suffix(".png"))
-        publish("sweep", "Each combination's leading result", rows, table.with_suffix(".png"))
+        bar_chart(bars, label, table.with_suffix(".png"))
+        publish("sweep", label, rows, table.with_suffix(".png"))
+    if rows and None not in scores:
+        place = max(range(len(rows)), key=lambda place: signed(metric, scores[place]))
+        title, value = [*bars.items()][place]
+        lines = [
+            f"The winner by validation {METRIC_NAMES[metric]} is {code(title)}, which has "
+            f"{value:g} on test data.\n",
+            f"- Summary: {code(rows[place]['summary'])}",
+            f"- Preset: {code(preset or 'none')}",
+            f"- Overrides of every combination: {code(json.dumps(overrides or {}))}",
+        ]
+        create_markdown_artifact("\n".join(lines), key="winner", description="The sweep's winner")
     require(not failed, f"{len(failed)} of {len(runs)} runs failed: {'; '.join(failed)}")
     return str(table)

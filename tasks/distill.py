@@ -65,7 +65,7 @@ def _columns(
         "teacher": "+".join(dict.fromkeys(teacher.name for teacher in teachers)),
         "teacher_count": len(teachers),
         "form": summary.form,
-        "rank": summary.rank,
+        "rank": summary.encoding["rank"],
         "precision": settings.precision,
         "inner_optimizer": settings.refinement.optimizer if settings.refined else None,
         "inner_steps": settings.outer_loop().window if settings.refined else None,

@@ -9,7 +9,7 @@ from typing import Any
 
 from farzi.data.samplers import Windows, draw_samples
 from farzi.data.sizes import Size
-from farzi.experiments import baselines, comparison
+from farzi.experiments import baselines, comparison, pretrained
 from farzi.experiments.baselines import Subject
 from farzi.experiments.default_teachers import for_students
 from farzi.experiments.records import Records
@@ -57,8 +57,12 @@ def run(context: Context) -> None:
     outcomes = comparison.train_students(runner, trials, protocol)
 
     _add_references(records, teachers, context)
+    done = []
     for trial, student, outcome in zip(trials, owners, outcomes, strict=True):
-        _add_student(records, trial, student, outcome, context)
+        done.append((trial, _add_student(records, trial, student, outcome, context), outcome))
+    done.sort(key=lambda each: (each[0].seed != trials[0].seed, each[0].subject.baseline))
+    for trial, columns, outcome in done:  # Only the first get a run of their own.
+        _log_student(trial.name, columns, outcome, context)
     if missing := set(settings.collapse.layers or ()) - records.layers:
         say(f"Warning: evaluate.collapse.layers: no model has {', '.join(sorted(missing))}.")
     records.save(context.data("evaluation"))
@@ -93,6 +97,12 @@ def _subjects_of(
         return any(student.trains_on(method, each, rank) for each in sizes)
 
     own = [*filter(allowed, summaries)]
+    if model.pretrained and own:
+        real = [pretrained.real_text(dataset, each.options[0].summary) for each in own]
+        full = max((each.pop("full") for each in real), key=lambda each: each.columns["cost"])
+        wanted = {*context.parameters.subsample.baselines, settings.equal_cost and "equal-cost"}
+        rivals = [rival for each in real for method, rival in each.items() if method in wanted]
+        return [full, *own, *{rival.name: rival for rival in filter(allowed, rivals)}.values()]
     rivals = [
         baselines.sample_subject(
             dataset, *key, samples, full_recipe, settings.baseline_lr, settings.baseline_passes
@@ -125,7 +135,7 @@ def _samples(summaries: list[Subject], context: Context) -> dict[tuple[str, str]
 
 def _add_student(
     records: Records, trial: comparison.Trial, student: Student, outcome: Outcome, context: Context
-) -> None:
+) -> dict[str, Any]:
     subject, scales = trial.subject, context.parameters.evaluate.lr_scales
     data = subject.columns.get("settings_hash", subject.name), asdict(subject.options[0].recipe)
     columns = {
@@ -138,11 +148,15 @@ def _add_student(
         "settings_hash": settings_digest([*data, student.label, scales]),
     }
     records.add_student(columns, outcome)
+    return columns
+
+
+def _log_student(name: str, columns: dict[str, Any], outcome: Outcome, context: Context) -> None:
     tested = {f"test_{name}": value for name, value in outcome.test.metrics().items()}
     context.tracker.log_result(
-        trial.name,
+        name,
         {key: value for key, value in columns.items() if value is not None},
-        tested | _by_layer(outcome.collapse),
+        {"seconds": outcome.seconds, **tested, **_by_layer(outcome.collapse)},
         {f"validation_{headline_metric(outcome.test.kind)}": dict(outcome.curve)},
     )
 
@@ -163,13 +177,13 @@ def _add_references(records: Records, teachers: list[Teacher], context: Context)
             columns = {"method": "teachers", "teacher": name, "teacher_count": len(group)}
             records.add_reference(columns, part, scores)
     options = context.parameters.evaluate.collapse.model_dump()
-    for number, teacher in enumerate(teachers):
+    for number, teacher in enumerate(each for each in teachers if not each.factory.pretrained):
         layers = measure_layers(teacher.model(device), dataset, **options)
         records.add_collapse(
             {"method": "teachers", "size": "full", "teacher": teacher.name}, layers
         )
-        title = f"layers of teacher {number} {teacher.name}"
-        context.tracker.log_result(title, {}, _by_layer(layers))
+        measures = {f"teacher {number}/{name}": v for name, v in _by_layer(layers).items()}
+        context.tracker.log(metrics=measures)
 
 
 def _by_layer(layers: dict[str, Collapse]) -> dict[str, float]:

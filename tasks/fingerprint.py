@@ -1,10 +1,9 @@
 """Stage 0: let DVC see what it cannot name in `deps`, which is code and the user's files."""
 
-import uuid
-
 from farzi.runtime.files import write_text
 from farzi.tasks.support.fingerprints import STAGES, fingerprint
 from farzi.tasks.support.parameters import Parameters
+from farzi.tasks.support.publishing import open_pipeline_run, publish_if_cached
 from farzi.tasks.support.workspace import Workspace
 
 
@@ -13,5 +12,6 @@ def run(workspace: Workspace, parameters: Parameters) -> None:
     for stage in (*STAGES, "ridge") if parameters.ridge.datasets else STAGES:
         text = fingerprint(workspace, parameters, stage)
         write_text(workspace.data("fingerprints") / stage, text)
-    # This stage opens every `dvc repro`, so it also names the run that groups the others in MLflow.
-    write_text(workspace.state / "pipeline-run", uuid.uuid4().hex)
+    # This stage opens every `dvc repro`, and is the only one to run if nothing has changed.
+    open_pipeline_run(workspace)
+    publish_if_cached(workspace, parameters)

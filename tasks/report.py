@@ -9,6 +9,7 @@ from farzi.report.samples import sample_sequences
 from farzi.runtime.console import say
 from farzi.runtime.files import read_json, write_json, write_text
 from farzi.tasks.support.context import Context
+from farzi.tasks.support.publishing import publish
 
 
 def run(context: Context) -> None:
@@ -28,30 +29,17 @@ def run(context: Context) -> None:
     titles = read_titles(context.workspace.user_path(settings.titles)) if settings.titles else {}
     samples = sample_sequences(summaries / f"{answer.name}.safetensors", titles)
     write_text(folder / "report.html", render_page(results, answer, scaling, charts, samples))
-    table = results.table()
     metrics = {
+        "judgement": answer.judgement,
         "verdict": answer.verdict.sentence,
+        "file": answer.file,
         "answer": answer.metrics,
         "baselines": {name: round(value, 3) for name, value in answer.verdict.baselines.items()},
         "test": results.headline_values(),
     }
     write_json(folder / "metrics.json", metrics)
-
-    # Every result is logged here, so the run is complete even if its other stages were cached.
-    for row in table.to_dict("records"):
-        names = ("method", "size", "teacher", "variant", "student_settings")
-        values = {f"test_{metric}": row[metric] for metric in results.metrics}
-        context.tracker.log_result(row["title"], {name: row[name] for name in names}, values)
-    context.tracker.log(
-        metrics=answer.metrics,
-        tags={
-            "dataset": results.about["dataset"],
-            "data_hash": results.about["data_hash"],
-            "mlflow.note.content": answer.verdict.sentence,
-        },
-        files=[folder / "report.html", folder / "results.csv", *(folder / "plots").glob("*.png")],
-        overall=True,
-    )
+    publish(context.workspace, context.tracker)
     for verdict in answer.verdicts:
         say(verdict.sentence)
+    say(f"{answer.judgement}\nSummary: {context.workspace.root / answer.file}")
     say(f"Report: {folder / 'report.html'}")

@@ -36,11 +36,10 @@ def run(context: Context) -> None:
     write_csv(_results(table, name, settings.seed), folder / "results.csv")
     test = table.dropna(subset="accuracy").set_index("title").accuracy.to_dict()
     write_json(folder / "metrics.json", {"answer": answer, "test": test})
-    context.tracker.log(
+    context.tracker.log_overall(
         metrics=answer,
         tags={"dataset": name, "data_hash": about["data_hash"], "mlflow.note.content": sentence},
         files=[folder / "report.html", folder / "results.csv", *(folder / "plots").glob("*.png")],
-        overall=True,
     )
     say(f"{sentence}\nReport: {folder / 'report.html'}")
 
@@ -64,7 +63,8 @@ def _trials(context: Context, vectors: Vectors) -> tuple[pd.DataFrame, dict[str,
                 if trial.refusal:
                     say(f"Warning: {title}: {trial.refusal}")
                 else:
-                    context.tracker.log_result(title, row, trial.values)
+                    values = {f"{title}/{name}": value for name, value in trial.values.items()}
+                    context.tracker.log(metrics=values)
                 if trial.result and trial.method != "random":
                     key = f"{features.kind}-{trial.method}-{trial.per_class}"
                     file = f"{key}-{settings_digest(asdict(features))[:6]}.npz"

@@ -15,7 +15,5 @@ def run(context: Context) -> None:
     )
     for law in laws:
         constants = {name: law[name] for name in law["intervals"]}
-        check = {"held_out_error_percent": law["held_out"]["error_percent"]}
-        context.tracker.log_result(
-            f"law for {law['label']}", {"label": law["label"]}, constants | check
-        )
+        constants["held_out_error_percent"] = law["held_out"]["error_percent"]
+        context.tracker.log(metrics={f"{law['label']}/{k}": v for k, v in constants.items()})

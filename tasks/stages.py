@@ -5,7 +5,6 @@ import importlib
 import os
 import signal
 import sys
-import uuid
 from pathlib import Path
 
 from farzi.errors import require
@@ -14,8 +13,8 @@ from farzi.runtime.processes import follow_parent, stop_as_by_ctrl_c
 from farzi.tasks import fingerprint
 from farzi.tasks.support.context import Cluster, Context
 from farzi.tasks.support.fingerprints import STAGES, STAGES_WITH_JOBS
-from farzi.tasks.support.parameters import Parameters, load_parameters
-from farzi.tasks.support.tracking import Tracker
+from farzi.tasks.support.parameters import load_parameters
+from farzi.tasks.support.publishing import tracker_of
 from farzi.tasks.support.workspace import Workspace
 
 _PATIENCE_SECONDS = 5  # for the stage of a run that has just been killed to end
@@ -35,25 +34,14 @@ def main(cluster: Cluster | None = None) -> None:
         if parameters.runtime.ray and stage in STAGES_WITH_JOBS and cluster is None:
             # Only flows import Prefect, so this process becomes one, which comes back here.
             os.execv(sys.executable, [sys.executable, "-m", "farzi.flows.cluster", stage])
-        with workspace.held("stage", _PATIENCE_SECONDS):
+        os.chdir(workspace.home.root)  # The settings' relative paths start there.
+        with workspace.held("stage", _PATIENCE_SECONDS), workspace.noting_passing_faults():
             if stage == "fingerprint":
                 fingerprint.run(workspace, parameters)
             else:
-                _run(
-                    Context(
-                        stage, workspace, parameters, _tracker(workspace, parameters), item, cluster
-                    )
-                )
+                tracker = tracker_of(workspace, parameters)
+                _run(Context(stage, workspace, parameters, tracker, item, cluster))
     gc.freeze()
-
-
-def _tracker(workspace: Workspace, parameters: Parameters) -> Tracker:
-    marker = workspace.state / "pipeline-run"
-    pipeline_run = marker.read_text() if marker.exists() else uuid.uuid4().hex
-    source = parameters.ingest.source
-    name = workspace.root.name if workspace != workspace.home else Path(str(source)).name
-    title = os.environ.get("FARZI_RUN_NAME") or f"{name} {pipeline_run[:6]}"
-    return Tracker(workspace, pipeline_run, title)
 
 
 def _run(context: Context) -> None:

@@ -14,6 +14,7 @@ def run(context: Context) -> None:
     check_capacity(context, models)
     recipe, options = teacher_recipe(context), settings.model_dump(exclude={"models", "recipe"})
     if settings.models:
+        options["tune"] = settings.recipe.steps != 0
         teachers = train_teachers(context.runner, models, recipe, masked=context.masked, **options)
     else:
         teachers = train_default_teachers(context.runner, recipe, masked=context.masked, **options)

@@ -9,7 +9,7 @@ from hypothesis import settings
 import farzi
 from farzi import Architecture, Filters, Reading, Recipe, Split
 from farzi.data.ingestion import ingest
-from farzi.tasks.support.tracking import QUIET_ENVIRONMENT
+from farzi.tasks.support.store import QUIET_ENVIRONMENT
 from tests.support import teachers_of
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)

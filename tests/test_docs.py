@@ -9,8 +9,9 @@ import pytest
 import torch
 
 import farzi
+from benchmarks.api_page import reference
 from benchmarks.own_model import ndcg
-from benchmarks.pages import code_blocks
+from benchmarks.pages import DOCS, code_blocks
 from tests.test_cli import run
 
 FUNCTIONS = [name for name in farzi.__all__ if name[0].islower()]
@@ -33,6 +34,10 @@ def test_the_example_of_each_exported_function(name, summary):
     )
     failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
     assert (failed, tried > 0) == (0, True)
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    assert reference() in (DOCS / "api.md").read_text(), "Run python -m benchmarks.api_page."
 
 
 def test_your_own_model(capsys):

@@ -17,7 +17,7 @@ from farzi.data.readers.settings import Reading
 from farzi.data.samplers import draw_samples
 from farzi.data.splits import Split
 from farzi.errors import require
-from farzi.experiments import baselines, comparison
+from farzi.experiments import baselines, comparison, pretrained
 from farzi.experiments.capacity import check_memory
 from farzi.experiments.default_teachers import (
     default_models,
@@ -39,8 +39,9 @@ from farzi.experiments.teaching import train_teachers
 from farzi.experiments.verdict import Verdict, cautions
 from farzi.models.architecture import usual_student
 from farzi.models.factory import ModelFactory, ModelSource
-from farzi.runtime.devices import choose_device
+from farzi.runtime.devices import cards_of, choose_device
 from farzi.runtime.files import cache_folder
+from farzi.runtime.hub import is_pretrained
 from farzi.runtime.jobs import Job, run_jobs, share_cores
 from farzi.runtime.progress import Notify, Progress, Stages, silent
 from farzi.runtime.settings import checked
@@ -93,13 +94,15 @@ def distill(
         seed: fixes the teachers and the distillation.
         teacher: your trained module, which is copied and used as it is; or a model for Farzi to
             train, by name or as a function or class `make(tokens)`; or a list of these. By default
-            it is a mix of models whose shapes follow the data.
+            it is a mix of models whose shapes follow the data. `hf:NAME` is a Hugging Face causal
+            language model, by name or folder, which is tuned on the text and writes the summary.
         student: the model that judges each size for "auto", as in `evaluate`. By default it is a
             GRU with an output layer of its own. With `student_steps`, the summary is refined for
             this model, or by default for a tied and an untied one.
         numbering: your model's number for each of your ids, as in `SummaryDataset`.
         teacher_count: how many to train of each model that needs training, or of the default mix.
-        teacher_steps: their steps; by default, a number that suits the amount of data.
+        teacher_steps: their steps; by default, a number that suits the amount of data. With 0, a
+            pretrained language model is taken as it is.
         mask_seen: whether validation ranks without the items already seen, as in `evaluate`.
         reading: how to read the data, where detection is not enough.
         filters: which sequences and tokens to drop.
@@ -113,7 +116,8 @@ def distill(
         **settings: `quality`, a share of the student's full-data quality, for "auto" to take the
             smallest size that keeps it; `student_steps`, to refine for a student that takes only
             so many steps; `inputs`, "generated" or "real"; `precision`, "float32", "float16" or
-            "int8"; and `rank`, `temperature`, `start`, `recipe` and `refinement`.
+            "int8"; `top`, to keep only so many likeliest tokens of each target; and `rank`,
+            `temperature`, `start`, `recipe` and `refinement`.
 
     Example:
         >>> summary = farzi.distill("clicks.csv", "20x10", method="soft-label", rank=16)
@@ -123,46 +127,54 @@ def distill(
     unknown = sorted(set(settings) - {field.name for field in fields(Distillation)})
     require(not unknown, f"distill has no setting {', '.join(unknown)}: see help(farzi.distill).")
     chosen = Distillation("farzi-labelled" if method is None else method, size, seed, **settings)
-    if method is None and not (chosen.sized or chosen.student_steps or "refinement" in settings):
-        chosen = chosen.unrefined()  # At such sizes, refinement adds time and no quality.
+    sources = [] if teacher is None else _listed(teacher)
+    language = pretrained.pretrained_teacher(sources, student)
+    short = not language and (chosen.sized or chosen.student_steps)
+    if method is None and not (short or "refinement" in settings):
+        chosen = chosen.unrefined()  # For a long training, refinement adds time and no quality.
     count = _at_least(1, "teacher_count", teacher_count)
     steps = teacher_steps and _at_least(1, "teacher_steps", teacher_steps)
     mask_seen, place = checked("mask_seen", mask_seen, Masking), choose_device(device)
     workers = None if workers is None else _at_least(1, "workers", workers)
+    reading = checked("reading", reading, Reading | None) or Reading()
+    if language:
+        sources, reading = [language], pretrained.reading_for(language, reading)
+        chosen = pretrained.settings_for(chosen, language, student)
+        workers = workers or 1  # One job with every thread takes the least memory.
     dataset = ingest(
         data,
-        checked("reading", reading, Reading | None) or Reading(),
+        reading,
         checked("filters", filters, Filters | None) or Filters(),
         checked("split", split, Split | None) or Split(),
         notify=notify,
     )
     vocabulary, masked = dataset.vocabulary_size, dataset.masks_seen(mask_seen)
     recipe = Recipe.for_data(dataset.train_events, vocabulary)
-    recipe = default_recipe(dataset) if teacher is None else recipe
+    recipe = recipe if sources else default_recipe(dataset)
+    if language:
+        recipe = pretrained.tuning_recipe(dataset, language, chosen.student_recipe().context, steps)
     candidates = recipe.candidates if chosen.recipe.candidates is None else chosen.recipe.candidates
     recipe = replace(recipe, steps=steps or recipe.steps, candidates=candidates)
     check_context(chosen, recipe.context)
     context = max(recipe.context, chosen.student_recipe().context)
     make = partial(ModelFactory.of, corpus=dataset.corpus, context=context, device=place)
-    if teacher is None:
-        models = default_models(dataset, recipe, place)[:1]
-    else:
-        models = [make(source, numbering=numbering) for source in _listed(teacher)]
+    models = [make(source, numbering=numbering) for source in sources]
+    models = models or default_models(dataset, recipe, place)[:1]
     judge = None if student is None else make(student, numbering=numbering)
     if place.type == "cpu":
-        at_once, _ = share_cores(workers, None, False)
+        at_once, _ = share_cores(workers, None)
         check_memory(vocabulary, models, count, recipe, CHECKS, [chosen], at_once)
 
     teaching = 0.9 if chosen.sized and not chosen.refined else 0.55
-    stages = Stages(progress, teaching, 2 if teacher is None else 1)
+    stages = Stages(progress, teaching, 1 if sources else 2)
     runner = _runner(dataset, place, workers, stages, notify, snapshots, cache)
     options: dict[str, Any] = {"count": count, "seed": chosen.seed, "masked": masked}
-    if teacher is None:
-        teachers = train_default_teachers(runner, recipe, **options)
+    if sources:
+        teachers = train_teachers(runner, models, recipe, tune=steps != 0, **options)
     else:
-        teachers = train_teachers(runner, models, recipe, **options)
+        teachers = train_default_teachers(runner, recipe, **options)
     stages.then(1.0, 1 if chosen.sized else batches_in_search(dataset, chosen))
-    students = Students.choose(runner, judge, context, teacher is None)
+    students = Students.choose(runner, judge, context, not sources)
     plan = Plan(chosen, tuple(range(len(teachers))))
     ((summary, _),) = make_summaries(runner, teachers, [plan], masked, students)
     progress(1.0)
@@ -194,7 +206,8 @@ def evaluate(
             data.
         student: a function or class `make(tokens)` that returns a fresh module, or a model's name.
             A module itself is copied, and each training starts from its weights. By default it is
-            SASRec for logs, and a Transformer for text.
+            SASRec for logs, and a Transformer for text; or the `hf:NAME` that the summary was made
+            for, whose every training takes the summary's own steps, also on the full data.
         numbering: your model's number for each of your ids, as in `SummaryDataset`.
         seed: fixes the students' weights, batches and dropout.
         mask_seen: whether to rank without the items already seen. By default they are masked,
@@ -224,12 +237,15 @@ def evaluate(
     mask_seen, place = checked("mask_seen", mask_seen, Masking), choose_device(device)
     workers = None if workers is None else _at_least(1, "workers", workers)
     reading = checked("reading", reading, Reading | None)
-    dataset, later = data_to_score(summary, data, reading, notify)
+    if student is None and is_pretrained(summary.provenance.get("student")):
+        student = summary.provenance["student"]
+    dataset, later = data_to_score(summary, data, reading, notify, student)
     recipe = for_students(full_data_recipe(summary, dataset), dataset)
     masked = dataset.masks_seen(mask_seen)
     if later:  # The teachers' steps were for another amount of data.
         recipe = replace(recipe, steps=default_recipe(dataset).steps)
     student = usual_student(dataset.corpus.kind) if student is None else student
+    recipe = summary.recipe if is_pretrained(student) else recipe
     context = max(recipe.context, summary.recipe.context)
     model = ModelFactory.of(student, dataset.corpus, context, numbering, place)
 
@@ -243,6 +259,11 @@ def evaluate(
         "random": baselines.sample_subject(dataset, "random", str(summary.size), samples, recipe),
         "equal-cost": baselines.equal_cost_subject(dataset, recipe, own),
     }
+    if model.pretrained:
+        rivals_of_own = pretrained.real_text(dataset, summary)
+        full = rivals_of_own.pop("full")._replace(name="the full data")
+        subjects.update(rivals_of_own, full_data=full)
+        workers = workers or 1
     trials = [
         comparison.Trial(s, model, seed, f"{model.name} on {s.name}") for s in subjects.values()
     ]
@@ -268,6 +289,7 @@ def evaluate(
         outcomes["full_data"].test.value(metric),
         {name: scores.value(metric) for name, scores in rivals.items()},
         [later.clause, *doubts] if later else doubts,
+        recipe.steps if model.pretrained else None,
     )
     stored = None if isinstance(given, Summary) else Path(given).expanduser().stat().st_size
     return {
@@ -378,7 +400,7 @@ def _runner(
     def execute(label: str, jobs: Sequence[Job[Any]]) -> list[Any]:
         jobs = [job._replace(run=partial(job.run, dataset)) for job in jobs]
         progress = silent if all(job.brief for job in jobs) else stages.next()
-        return run_jobs(jobs, workers, progress, on_gpu=device.type == "cuda")
+        return run_jobs(jobs, workers, progress, cards=cards_of(device))
 
     saved = Snapshot(Path(snapshots) / "job.safetensors" if snapshots else None)
     models = Cache(cache_folder() / "models") if checked("cache", cache, bool) else None

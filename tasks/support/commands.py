@@ -17,6 +17,10 @@ WORKSPACE_VARIABLE = "FARZI_WORKSPACE"
 """This variable tells a flow which workspace it serves."""
 
 _KILLED = (-9, 128 + 9)  # as a process's status, and as a shell reports it
+_DVC_HINT = re.compile(
+    r"To track the changes|\s+git add |To enable auto staging|\s+dvc config |Use `dvc push`"
+    r"|(Updating|Generating) lock file|Data and pipelines are up to date"
+)
 
 
 @contextmanager
@@ -75,7 +79,8 @@ def run_module(
         [sys.executable, "-m", *words], env=environment(variables), **options
     ) as run:
         for line in filter(None, map(str.rstrip, run.stdout or ())):
-            log(line)
+            if not _DVC_HINT.match(line):
+                log(line)
             lines.append(line)
         status = run.wait()
     output = "\n".join(lines)

@@ -1,5 +1,6 @@
 """What a stage is given: its settings, its paths, its tracker, its models and a way to run jobs."""
 
+import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -62,6 +63,8 @@ class Context:
         runtime = self.parameters.runtime
         own = choose_device("cpu" if self.cluster else runtime.device)
         device = torch.device("cuda") if self.cluster and runtime.gpus else own
+        if self.cluster and runtime.device.startswith("cuda") and not runtime.gpus:
+            say("Warning: runtime.gpus is 0, so Ray runs the jobs on CPUs. Set it to 1 for GPUs.")
         saved = Snapshot(self._snapshots(self.stage) / "job.safetensors", runtime.snapshot_seconds)
         cache = Cache(self.workspace.home.state / "models")
         self.tracker.log(tags={"data_hash": self.dataset.digest})
@@ -77,6 +80,7 @@ class Context:
 
     def _execute(self, label: str, jobs: "Sequence[Job[Any]]") -> list[Any]:
         """Each job is called with the dataset, which it reads where it runs."""
+        from farzi.runtime.devices import cards_of
         from farzi.runtime.jobs import run_jobs
 
         runtime = self.parameters.runtime
@@ -86,8 +90,8 @@ class Context:
         with show_progress(label) as progress:
             if self.cluster:
                 return self.cluster(self, jobs, progress)
-            on_gpu = self.runner.device.type == "cuda"
-            return run_jobs(jobs, runtime.workers, progress, on_gpu=on_gpu, threads=runtime.threads)
+            cards = cards_of(self.runner.device)
+            return run_jobs(jobs, runtime.workers, progress, cards=cards, threads=runtime.threads)
 
 
 @lru_cache(maxsize=1)
@@ -109,6 +113,7 @@ def _run_job(
 
     if threads:
         torch.set_num_threads(threads)
+    os.chdir(workspace.home.root)  # A worker on a cluster starts elsewhere.
     if str(workspace.home.root) not in sys.path:
         sys.path.append(str(workspace.home.root))  # The user's own models may lie there.
     return work(_dataset(workspace, digest), progress=progress)

@@ -15,6 +15,7 @@ import farzi
 from farzi.errors import require
 from farzi.models.architecture import BUILT_IN
 from farzi.runtime.files import file_digest, settings_digest
+from farzi.runtime.hub import is_pretrained
 from farzi.tasks.support.parameters import ModelEntry, Parameters
 from farzi.tasks.support.workspace import Workspace, input_paths
 
@@ -28,7 +29,7 @@ _PLUMBING = {
     "farzi.runtime.jobs",
     "farzi.runtime.processes",
     "farzi.tasks.support.context",
-    "farzi.tasks.support.parameters",
+    "farzi.tasks.support.publishing",
     "farzi.tasks.support.tracking",
     "farzi.tasks.support.workspace",
 }
@@ -59,6 +60,8 @@ def fingerprint(workspace: Workspace, parameters: Parameters, stage: str) -> str
     if stage == "ingest":
         paths = input_paths(workspace, parameters.ingest.source, parameters.ingest.path)
         parts["input"] = _files_digest(paths)
+        if (tokenizer := parameters.ingest.reading.tokenizer) not in ("word", "character"):
+            parts["tokenizer"] = _files_digest(_local_files(workspace, tokenizer))
     if stage == "ridge":
         parts["input"] = _files_digest(
             [*map(workspace.user_path, parameters.ridge.datasets.values())]
@@ -72,7 +75,9 @@ def fingerprint(workspace: Workspace, parameters: Parameters, stage: str) -> str
         students = parameters.evaluate.students if stage == "evaluate" else []
         judge = parameters.distill.student if stage == "distill" else None
         for place, model in enumerate([*(parameters.teachers.models or ()), *students, judge]):
-            if model and model.name not in BUILT_IN:
+            if model and is_pretrained(model.name):
+                parts[f"{model.name} {place}"] = _files_digest(_local_files(workspace, model.name))
+            elif model and model.name not in BUILT_IN:
                 parts[f"{model.name} {place}"] = _own_model_digest(workspace, model)
     return "".join(f"{digest[:16]} {name}\n" for name, digest in parts.items())
 
@@ -80,6 +85,11 @@ def fingerprint(workspace: Workspace, parameters: Parameters, stage: str) -> str
 def _files_digest(paths: list[Path]) -> str:
     files = [file for path in paths for file in (sorted(path.rglob("*")) or [path])]
     return settings_digest([(file.name, file_digest(file)) for file in files if file.is_file()])
+
+
+def _local_files(workspace: Workspace, name: str) -> list[Path]:
+    """Return the folder of `hf:NAME`, or a tokenizer's file. One on the hub goes by its name."""
+    return [workspace.user_path(name.removeprefix("hf:"))]
 
 
 def imported_by(module: str) -> set[str]:

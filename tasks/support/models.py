@@ -62,5 +62,5 @@ def check_capacity(context: Context, models: Sequence[ModelFactory]) -> None:
             teacher_recipe(context),
             teachers.checks,
             parameters.distill.all_settings(),
-            share_cores(runtime.workers, runtime.threads, False)[0],
+            share_cores(runtime.workers, runtime.threads)[0],
         )

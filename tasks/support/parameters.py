@@ -31,6 +31,7 @@ from farzi.data.splits import Split
 from farzi.errors import FarziError, require
 from farzi.models.architecture import Architecture
 from farzi.ridge.settings import FeatureSettings, Kip, Mode
+from farzi.runtime.hub import is_pretrained
 from farzi.summaries.recipe import Recipe, Schedule
 from farzi.synthesis.settings import (
     Distillation,
@@ -111,11 +112,15 @@ class DataRecipe(Section):
     def for_data(self, dataset: Dataset, usual: Recipe | None = None) -> Recipe:
         """Fill in what is not set, from `usual` or else from the usual recipe for such data."""
         usual = usual or Recipe.for_data(dataset.train_events, dataset.vocabulary_size)
-        return replace(usual, **self.model_dump(exclude_none=True))
+        return replace(usual, **self._given())
+
+    def _given(self) -> dict[str, Any]:
+        """With 0 steps a pretrained teacher is taken as it is, and the recipe is not used."""
+        return self.model_dump(exclude_none=True, exclude={"steps"} if self.steps == 0 else None)
 
     @model_validator(mode="after")
     def _is_a_recipe(self) -> Self:
-        Recipe(**self.model_dump(exclude_none=True))
+        Recipe(**self._given())
         return self
 
 
@@ -156,6 +161,7 @@ class Distill(Section):
     refinement: Refinement = Refinement()
     student: ModelEntry | None = None
     student_steps: PositiveInt | None = None
+    top: PositiveInt | None = None
 
     def settings_of(self, entry: SummaryEntry, size: str) -> Distillation:
         """Return the section's settings, with an entry's laid over them."""
@@ -257,6 +263,7 @@ class Runtime(Section):
     ray: str | None = Field(default=None, pattern=r"^(local|(ray://)?[\w.-]+:\d+)$")
     gpus: float = Field(default=0, ge=0, le=1)
     stages: list[str] | None = Field(default=None, min_length=1)
+    experiment: str | None = Field(default=None, min_length=1)
     snapshot_seconds: float = Field(default=20, ge=0)
 
 
@@ -276,6 +283,7 @@ class Parameters(Section):
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         names = [model.name for model in self.teachers.models or ()]
+        self._check_pretrained(names)
         for place, entry in enumerate(self.distill.summaries):
             where = f"distill.summaries.{place}"
             chosen = entry.teachers or names
@@ -301,6 +309,22 @@ class Parameters(Section):
             f"evaluate.students.0: its sizes and methods match no summary. The sizes are {sizes}.",
         )
         return self
+
+    def _check_pretrained(self, teachers: list[str]) -> None:
+        pretrained = [*filter(is_pretrained, teachers)]
+        require(
+            self.teachers.recipe.steps != 0 or pretrained,
+            "teachers.recipe: steps must be above 0, unless the teacher is hf:NAME.",
+        )
+        require(
+            not pretrained or len(teachers) == 1,
+            "teachers.models: a pretrained language model teaches alone.",
+        )
+        for name in filter(is_pretrained, [*teachers, *(x.name for x in self.evaluate.students)]):
+            require(
+                is_pretrained(self.ingest.reading.tokenizer),
+                f"{name} reads its own tokens: set ingest.reading.tokenizer to '{name}'.",
+            )
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

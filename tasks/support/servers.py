@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import NamedTuple
 from farzi.errors import FarziError, require
 from farzi.runtime.console import say
 from farzi.runtime.processes import environment, process_group
-from farzi.tasks.support.tracking import QUIET_ENVIRONMENT, local_store
+from farzi.tasks.support.store import QUIET_ENVIRONMENT, local_store
 from farzi.tasks.support.workspace import Workspace
 
 HOST = "127.0.0.1"
@@ -73,7 +74,13 @@ def prefect_variables(workspace: Workspace, port: int) -> dict[str, str]:
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "DO_NOT_TRACK": "true",
+        **dict.fromkeys(["no_proxy", "NO_PROXY"], _not_proxied()),
     }
+
+
+def _not_proxied() -> str:
+    """Add this machine to the hosts that are reached without the user's proxy."""
+    return ",".join(filter(None, [urllib.request.getproxies().get("no"), HOST]))
 
 
 @contextmanager

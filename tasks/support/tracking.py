@@ -1,8 +1,8 @@
 """Logging to MLflow. Nothing reads it back, and a failure costs a warning, never a result."""
 
 import json
-import logging
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,99 +11,79 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from filelock import FileLock
 
 from farzi.runtime.console import say
 from farzi.tasks.support.parameters import flattened
+from farzi.tasks.support.store import local_store, open_experiment
 from farzi.tasks.support.workspace import Workspace
-
-EXPERIMENT = "farzi"
-QUIET_ENVIRONMENT = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_MODEL_CATALOG_URI": "",
-    "DO_NOT_TRACK": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
-}
-"""Under these defaults MLflow calls nobody, and gives up soon on a server that is down."""
 
 Curves = Mapping[str, Mapping[int, float]]
 
 _PARENT = "mlflow.parentRunId"
 _PIPELINE_RUN = "farzi.pipeline_run"
 _PROCESS = "farzi.process"
-
-
-def local_store(workspace: Workspace) -> str:
-    """Return the address of the workspace's own MLflow database."""
-    return f"sqlite:///{(workspace.home.state / 'mlflow.db').resolve()}"
-
-
-def open_experiment(workspace: Workspace, uri: str) -> tuple[Any, str]:
-    """Return an MLflow client, and the id of Farzi's experiment."""
-    for name, value in QUIET_ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
-    from mlflow import MlflowClient
-
-    logging.getLogger("mlflow").setLevel(logging.WARNING)
-    state = workspace.home.state.resolve()
-    state.mkdir(parents=True, exist_ok=True)
-    with FileLock(state / "mlflow.lock"):  # Two first starts at once would corrupt the database.
-        client = MlflowClient(uri)
-        experiment = client.get_experiment_by_name(EXPERIMENT)
-        if experiment is None:
-            artifacts = (state / "artifacts").as_uri() if uri == local_store(workspace) else None
-            return client, client.create_experiment(EXPERIMENT, artifacts)
-        if experiment.lifecycle_stage == "deleted":
-            client.restore_experiment(experiment.experiment_id)
-    return client, experiment.experiment_id
+# With the stages and the top run, a pipeline fits in 40 runs, and two on one page of MLflow's.
+_MOST_RESULTS = {"teachers": 6, "distill": 10, "evaluate": 14}
 
 
 class Tracker:
-    """One stage's run, under the run of the whole pipeline, with a run under it for each result."""
+    """One stage's run, under the run of the whole pipeline, with a run for its first results."""
 
-    def __init__(self, workspace: Workspace, pipeline_run: str, title: str) -> None:
-        self._workspace, self._pipeline_run, self._title = workspace, pipeline_run, title
+    def __init__(
+        self, workspace: Workspace, pipeline_run: str, title: str, experiment: str | None = None
+    ) -> None:
+        self.pipeline_run = pipeline_run
+        self._workspace, self._title, self._name = workspace, title, experiment
         self._client: Any = None
         self._experiment = self._parent = self._stage = ""
+        self._room, self._failed = 0, False
+
+    @contextmanager
+    def pipeline(self, settings: Mapping[str, Any]) -> Iterator[None]:
+        """Keep the pipeline's run RUNNING for as long as the block is."""
+        with self._guard():
+            uri = os.environ.get("MLFLOW_TRACKING_URI") or local_store(self._workspace)
+            self._client, self._experiment = open_experiment(self._workspace, uri, self._name)
+            self._end_orphans()
+            self._parent = self._open_parent(settings)
+        with self._ending(self._parent):
+            yield
 
     @contextmanager
     def stage(self, name: str, settings: Mapping[str, Any]) -> Iterator[None]:
         """Keep the stage's run and the pipeline's RUNNING for as long as the block is."""
-        with self._guard():
-            uri = os.environ.get("MLFLOW_TRACKING_URI") or local_store(self._workspace)
-            self._client, self._experiment = open_experiment(self._workspace, uri)
-            self._end_orphans()
-            self._parent = self._open_parent(settings)
-            self._stage = self._create(name, {_PARENT: self._parent})
-            self._write(self._stage, params=settings.get(name, {}))
-        status = "KILLED"
-        try:
-            yield
-            status = "FINISHED"
-        except Exception:
-            status = "FAILED"
-            raise
-        finally:
-            for run in (self._stage, self._parent) if self._client else ():
+        self._room = _MOST_RESULTS.get(name, 0)
+        with self.pipeline(settings):
+            if not self._failed:
                 with self._guard():
-                    self._client.set_terminated(run, status)
+                    self._stage = self._create(name, {_PARENT: self._parent})
+                    self._write(self._stage, params=settings.get(name, {}))
+            with self._ending(self._stage):
+                yield
 
     def log(
+        self, *, metrics: Mapping[str, float] | None = None, tags: Mapping[str, str] | None = None
+    ) -> None:
+        """Log to the stage's run. Tags go to the pipeline's too."""
+        if not self._failed and self._stage:
+            with self._guard():
+                self._write(self._stage, metrics=metrics, tags=tags)
+                self._write(self._parent, tags=tags)
+
+    def log_overall(
         self,
         *,
         metrics: Mapping[str, float] | None = None,
         tags: Mapping[str, str] | None = None,
         files: Sequence[Path] = (),
-        overall: bool = False,
     ) -> None:
-        """Log to the stage's run, or if `overall` to the pipeline's too. Tags always go to both."""
-        for run in (self._stage, self._parent) if self._client else ():
+        """Log to the pipeline's run. The files come last, so that one which fails costs no more."""
+        if not self._failed and self._parent:
             with self._guard():
-                whole = overall or run == self._stage
-                self._write(run, metrics=metrics if whole else None, tags=tags)
-                for path in files if whole else ():
-                    self._client.log_artifact(run, str(path))
+                self._write(self._parent, metrics=metrics, tags=tags)
+            for path in () if self._failed else files:
+                with self._guard(path):
+                    self._client.log_artifact(self._parent, str(path))
 
     def log_result(
         self,
@@ -112,36 +92,60 @@ class Tracker:
         metrics: Mapping[str, float],
         curves: Curves | None = None,
     ) -> None:
-        """Log a finished run under the stage's."""
-        if self._client:
+        """Log a finished run under the stage's, which lasted as long as its metric `seconds`."""
+        self._room -= 1
+        if self._room < 0:
+            self.log(tags={"more_results": "Further results are in the report and results.csv."})
+        elif not self._failed and self._stage:
             with self._guard():
-                run = self._create(name, {_PARENT: self._stage})
+                end = int(1000 * time.time())
+                start = end - round(1000 * metrics.get("seconds", 0))
+                run = self._create(name, {_PARENT: self._stage}, start)
                 self._write(run, params=params, metrics=metrics, curves=curves)
-                self._client.set_terminated(run)
+                self._client.set_terminated(run, end_time=end)
 
     @contextmanager
-    def _guard(self) -> Iterator[None]:
+    def _ending(self, run: str) -> Iterator[None]:
+        status = "KILLED"
+        try:
+            yield
+            status = "FINISHED"
+        except Exception:
+            status = "FAILED"
+            raise
+        finally:
+            if run:
+                with self._guard():
+                    self._client.set_terminated(run, status)
+
+    @contextmanager
+    def _guard(self, file: Path | None = None) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # A client, a database or a network can fail in many ways.
-            self._client = None
             reason = " ".join(str(error).split())[:200]
-            say(f"Warning: cannot log to MLflow, so this stage goes on without it ({reason}).")
+            if file:
+                say(f"Warning: cannot log {file.name} to MLflow ({reason}).")
+            elif not self._failed:
+                self._failed = True
+                say(f"Warning: cannot log to MLflow, so this stage goes on without it ({reason}).")
 
     def _open_parent(self, settings: Mapping[str, Any]) -> str:
-        query = f"tags.`{_PIPELINE_RUN}` = '{self._pipeline_run}'"
+        query = f"tags.`{_PIPELINE_RUN}` = '{self.pipeline_run}'"
         for run in self._client.search_runs([self._experiment], query, max_results=1):
             self._client.set_tag(run.info.run_id, _PROCESS, _identity(os.getpid()))
             self._client.update_run(run.info.run_id, status="RUNNING")
             return str(run.info.run_id)
-        tags = {_PIPELINE_RUN: self._pipeline_run, "workspace": str(self._workspace.root)}
+        tags = {_PIPELINE_RUN: self.pipeline_run, "workspace": str(self._workspace.root)}
+        origin = self._workspace.origin
         parent = self._create(self._title, tags)
-        self._write(parent, params=settings)
+        preset, overrides = origin.get("preset") or "", json.dumps(origin.get("overrides", {}))
+        self._write(parent, params={**settings, "preset": preset, "overrides": overrides})
         return parent
 
-    def _create(self, name: str, tags: dict[str, str]) -> str:
+    def _create(self, name: str, tags: dict[str, str], start: int | None = None) -> str:
         tags = {**tags, _PROCESS: _identity(os.getpid())}
-        return str(self._client.create_run(self._experiment, tags=tags, run_name=name).info.run_id)
+        return str(self._client.create_run(self._experiment, start, tags, name).info.run_id)
 
     def _end_orphans(self) -> None:
         """A killed process leaves its runs RUNNING."""
@@ -167,7 +171,7 @@ class Tracker:
         self._client.log_batch(
             run,
             [
-                Metric(name, float(v), now, int(step))
+                Metric(_metric_name(name), float(v), now, int(step))
                 for name, points in series.items()
                 for step, v in points.items()
             ],
@@ -177,6 +181,11 @@ class Tracker:
             ],
             [RunTag(name, value) for name, value in (tags or {}).items()],
         )
+
+
+def _metric_name(name: str) -> str:
+    """Leave only what MLflow allows in a name."""
+    return " ".join(re.sub(r"[^\w./-]|\.(?!\w)|(?<!\w)[./]|/(?!\w)", " ", name).split())[:250]
 
 
 def _identity(pid: int) -> str:

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ from filelock import FileLock, Timeout
 from ruamel.yaml import YAML
 
 from farzi.data.sources import SOURCES
-from farzi.errors import FarziError, require
-from farzi.runtime.files import atomic, settings_digest, write_text
+from farzi.errors import FarziError, PassingFault, require
+from farzi.runtime.files import atomic, read_json, settings_digest, write_json, write_text
 from farzi.tasks.support.parameters import merged, read_yaml, validated
 
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
@@ -49,8 +50,23 @@ class Workspace:
         return self.root / ".farzi"
 
     @property
+    def lasting_state(self) -> Path:
+        """Return the home's state, also from the copy in which DVC runs a queued experiment."""
+        root = self.home.root.resolve()
+        copies = (folder for folder in root.parents if folder.match(".dvc/tmp/exps"))
+        return Workspace(next((folder.parents[2] for folder in copies), root)).state
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """Return the `home`, the `preset` and the `overrides` of a derived workspace."""
+        path = self.state / "origin.json"
+        return dict(read_json(path)) if path.exists() else {}
+
+    @property
     def home(self) -> "Workspace":
         """Return the workspace that this one was derived from, or itself."""
+        if "home" in self.origin:  # It is noted because `runs` may be a link to another disk.
+            return Workspace((self.root / self.origin["home"]).resolve())
         derived = self.root.parent.name == _RUNS and (self.root.parents[1] / "dvc.yaml").exists()
         return Workspace(self.root.parents[1]) if derived else self
 
@@ -74,13 +90,33 @@ class Workspace:
         finally:
             lock.release()
 
+    @property
+    def passing_fault(self) -> Path:
+        """Return a file that is left by a stage which was killed, or asks to be run again."""
+        return self.state / "try-again"
+
+    @contextmanager
+    def noting_passing_faults(self) -> Iterator[None]:
+        """Leave `passing_fault` after such an end, since DVC does not pass a stage's status on."""
+        self.passing_fault.touch()
+        try:
+            yield
+        finally:
+            if not isinstance(sys.exception(), PassingFault):
+                self.passing_fault.unlink(missing_ok=True)
+
+    @property
+    def presets(self) -> list[str]:
+        """Return the names of its presets."""
+        return sorted(path.stem for path in (self.root / "presets").glob("*.yaml"))
+
     def derive(
         self, preset: str | None, overrides: Mapping[str, Any], name: str | None = None
     ) -> "Derived":
         """Check the settings of a run with changes, and choose the place for its own workspace."""
         content = read_yaml(self.parameters)
         if preset:
-            presets = sorted(path.stem for path in (self.root / "presets").glob("*.yaml"))
+            presets = self.presets
             require(preset in presets, f"There is no preset {preset!r}: choose from {presets}.")
             content = merged(content, read_yaml(self.root / "presets" / f"{preset}.yaml"))
         content = merged(content, overrides)
@@ -92,7 +128,10 @@ class Workspace:
         require(
             re.fullmatch(r"\w[\w.-]*", name), f"The name {name!r} needs letters, digits, - or _."
         )
-        return Derived(Workspace(self.root / _RUNS / name), content)
+        root = self.root / _RUNS / name
+        home = os.path.relpath(self.root.resolve(), root.resolve())
+        origin = {"home": home, "preset": preset, "overrides": dict(overrides)}
+        return Derived(Workspace(root), content, origin)
 
 
 @dataclass(frozen=True)
@@ -102,6 +141,7 @@ class Derived:
     workspace: Workspace
     content: dict[str, Any] | None
     """This is its `params.yaml`, or None for a run in the user's own workspace."""
+    origin: dict[str, Any] | None = None
 
     def create(self) -> None:
         """Lay out a workspace that shares its home's DVC cache, and so its finished stages."""
@@ -109,12 +149,16 @@ class Derived:
             return
         from dvc.repo import Repo
 
-        root, home = self.workspace.root, self.workspace.home.root
+        write_json(self.workspace.state / "origin.json", self.origin)
+        root, home = self.workspace.root.resolve(), self.workspace.home.root
         with Repo(str(home)) as repo:
-            cache = Path(repo.cache.local_cache_dir)
-        shared = (
-            f'    no_scm = true\n[cache]\n    dir = "{os.path.relpath(cache, root / ".dvc")}"\n'
-        )
+            folder = os.path.relpath(Path(repo.cache.local_cache_dir).resolve(), root / ".dvc")
+            cache = {**repo.config["cache"], "dir": folder}
+        lines = [
+            f'    {key} = "{",".join(value) if isinstance(value, list) else value}"\n'
+            for key, value in cache.items()
+        ]
+        shared = "".join(["    no_scm = true\n[cache]\n", *lines])
         write_text(root / ".dvc" / "config", _DVC_CONFIG + shared)
         write_text(root / "dvc.yaml", (home / "dvc.yaml").read_text(encoding="utf-8"))
         with atomic(self.workspace.parameters) as temporary:
@@ -141,20 +185,38 @@ def create_workspace(root: Path) -> None:
     Outside a git repository it starts one, as `dvc exp` and `dvc metrics diff` need it.
     """
     require(root.is_dir() or not root.exists(), f"{root} is a file: give a folder.")
-    for name in ("dvc.yaml", "params.yaml", "presets"):
-        require(not (root / name).exists(), f"{root / name} exists already: choose another folder.")
-    in_git = any((folder / ".git").exists() for folder in (root.resolve(), *root.resolve().parents))
-    if not in_git and shutil.which("git"):
-        started = subprocess.run(["git", "init", "--", root], capture_output=True, check=False)
-        in_git = not started.returncode
+    template = _template()
+    # `dvc.yaml` is written last, so that a try which failed halfway can be repeated.
+    for name, text in template.items():
+        path = root / name
+        fits = name != "dvc.yaml" and path.is_file() and path.read_bytes() == text.encode()
+        require(fits or not path.exists(), f"{path} exists already: choose another folder.")
+    in_git = _in_git(root)
     files = {
         ".dvc/config": _DVC_CONFIG + ("" if in_git else "    no_scm = true\n"),
         ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
         ".dvcignore": f"/{_RUNS}/\n/.farzi/\n",
         ".gitignore": f"/data/\n/reports/\n/{_RUNS}/\n/.farzi/\n/dvc_plots/\n",
     }
-    for name, text in files.items():
+    for name, text in {**files, **template}.items():
         if not (root / name).exists():
             write_text(root / name, text)
-    with resources.as_file(resources.files("farzi")) as package:
-        shutil.copytree(package / "template", root, dirs_exist_ok=True)
+
+
+def _template() -> dict[str, str]:
+    folder = resources.files("farzi") / "template"
+    presets = [f"presets/{path.name}" for path in (folder / "presets").iterdir()]
+    names = [*presets, "params.yaml", "dvc.yaml"]
+    return {name: (folder / name).read_text(encoding="utf-8") for name in names}
+
+
+def _in_git(root: Path) -> bool:
+    """Start a repository unless one above holds `root`. That also mends one which is half made."""
+    if any((folder / ".git").exists() for folder in root.resolve().parents):
+        return True
+    if not shutil.which("git"):
+        return (root / ".git").exists()
+    started = subprocess.run(["git", "init", "--", root], capture_output=True, check=False)
+    reason = started.stderr.decode(errors="replace").strip()
+    require(not started.returncode, f"Cannot start a git repository in {root}: {reason}")
+    return True

@@ -3,9 +3,13 @@
 PyTorch's `meta` device holds no values, so reading one, which would make a GPU wait, is an error.
 """
 
+import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -13,13 +17,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import farzi
+from benchmarks.device_checks import checks_for, outer_step
 from farzi.losses.kernels import block_rows
 from farzi.models.architecture import BUILT_IN
 from farzi.runtime.devices import choose_device
-from farzi.synthesis.distiller import distill_summary
-from farzi.synthesis.inner import InnerStudent
-from farzi.synthesis.settings import Distillation
-from farzi.training.batches import RealBatches, SummaryBatches
+from farzi.runtime.jobs import _own_card, share_cores
+from farzi.training.batches import RealBatches
 from farzi.training.loop import Trainer
 from tests.support import model_of
 
@@ -34,24 +37,6 @@ class OneDevice(TorchDispatchMode):
         devices = {tensor.device for tensor in tensors if tensor.dim()}
         assert len(devices) <= 1, f"{operation} mixes {devices}"
         return operation(*args, **(kwargs or {}))
-
-
-def outer_step(dataset, device, name, form, **changes):
-    recipe = replace(farzi.Recipe(batch_events=100, context=5), **changes)
-    latent = torch.randn(4, 5, 3, device=device, requires_grad=True)
-    decoder = torch.randn(3, dataset.vocabulary_size, device=device, requires_grad=True)
-    tokens = torch.zeros(4, 5, dtype=torch.long, device=device) if form == "labelled" else None
-    summary = farzi.Summary(latent, decoder, torch.full((4,), 5), tokens)
-    batches = SummaryBatches.of(summary, recipe, unrolled=True)
-    model = model_of(farzi.Architecture(name, width=8), dataset.vocabulary_size, 5, device=device)
-    student = InnerStudent(model, recipe, 0, {"checkpoints": 1})
-    real = RealBatches(dataset, replace(recipe, context=4), device)
-
-    def step():
-        loss = real.loss(model, real.batch(real.data, 0, 0), student.train(batches, 2))
-        return torch.autograd.grad(loss, [latent, decoder], retain_graph=True)
-
-    return step
 
 
 CASES = [
@@ -95,30 +80,81 @@ def test_that_check_catches_a_batch_left_on_the_host_and_a_wait(
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("name", "form", "changes"), CASES)
-def test_an_outer_step_waits_for_the_gpu_only_to_read_the_replay_check(
-    dataset, name, form, changes
-):
-    step = outer_step(dataset, torch.device("cuda"), name, form, **changes)
-    step()
-    torch.cuda.set_sync_debug_mode("warn")
-    try:
-        with pytest.warns(UserWarning, match="synchronizing") as waits:
-            gradients = step()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert len(waits) == 1
-    assert all(gradient.is_cuda and gradient.isfinite().all() for gradient in gradients)
+@pytest.mark.parametrize("name", checks_for(torch.device("cuda")))
+def test_on_a_gpu(name):
+    checks_for(torch.device("cuda"))[name](torch.device("cuda"))
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("method", ["farzi", "farzi-labelled", "dc", "mm", "mtt"])
-def test_distilling_on_the_gpu(dataset, teachers, method):
-    settings = Distillation(method, "4x8", refinement=farzi.Refinement(steps=3, window=2))
-    cuda = torch.device("cuda")
-    summary, history = distill_summary(dataset, teachers, settings, masked=True, device=cuda)
-    assert summary.latent.isfinite().all()
-    assert len(history.norms) == 3 and not history.skipped
+def test_the_gpu_command_runs_on_a_bare_host(tmp_path):
+    blocked = "pydantic pandas pyarrow scipy rich typer joblib psutil matplotlib prefect dvc mlflow"
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({blocked.split()})); "
+        "from farzi.runtime.jobs import Job, run_jobs; import farzi; farzi.train; "
+        "assert run_jobs([Job(lambda progress: 1)] * 2, None, print, cards=2) == [1, 1]; "
+        "import benchmarks.engine, benchmarks.gpu; benchmarks.gpu.main()"
+    )
+    subprocess.run([sys.executable, "-c", code, "--out", tmp_path / "out"], check=True)
+    results = json.loads((tmp_path / "out").read_text())["results"]
+    assert [*results][-3:] == ["teachers", "engine", "distillation"]
+    assert results["distillation"]["ndcg_at_100"] > 40
+
+
+def test_each_job_takes_a_card_of_its_own(tmp_path, monkeypatch):
+    chosen, board = [], tmp_path / "board"
+    monkeypatch.setattr(torch.cuda, "set_device", chosen.append)
+    with _own_card(board, 2):
+        with _own_card(board, 2):
+            pass
+        with _own_card(board, 2), _own_card(board, 2):
+            assert chosen == [0, 1, 1, 0]
+    assert share_cores(None, None, cards=2)[0] == 2
+
+
+def fake(folder, name, script):
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+    return folder / name
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a PyTorch that can use no GPU")
+@pytest.mark.parametrize(("build", "why"), [(None, "built without CUDA"), ("13.0", "too old")])
+def test_a_card_that_cannot_be_used_is_named_with_the_reason(tmp_path, monkeypatch, build, why):
+    def too_old(*_, **__):
+        raise RuntimeError("The NVIDIA driver on your system is too old. Please update it.")
+
+    fake(tmp_path, "nvidia-smi", "echo Tesla T4")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", too_old)
+    with pytest.warns(UserWarning, match=f"not on the Tesla T4: .*{why}"):
+        assert choose_device().type == "cpu"
+    with pytest.raises(farzi.FarziError, match=why):
+        choose_device("cuda")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has several builds")
+@pytest.mark.parametrize(
+    ("driver", "capability", "build"),
+    [
+        ("580.65.06", "9.0", ""),
+        ("580.65.06", "7.0", "cu126"),
+        ("570.86.10", "12.0", "cu128"),
+        ("535.54.03", "8.0", "cu126"),
+        ("470.57.02", "7.5", "--no-index"),
+        ("NVIDIA-SMI has failed", "", "--no-index"),
+    ],
+)
+def test_the_install_takes_a_build_that_the_driver_runs(tmp_path, driver, capability, build):
+    fake(
+        tmp_path, "nvidia-smi", f"case $1 in *driver*) echo {driver};; *) echo {capability};; esac"
+    )
+    python = fake(tmp_path, "python", '[ $3 = install ] && echo "$@"')
+    script = Path(__file__).parents[2] / "scripts" / "install-torch.sh"
+    variables = {"PATH": f"{tmp_path}{os.pathsep}{os.defpath}"}
+    done = subprocess.run(["sh", script, python], env=variables, capture_output=True, check=True)
+    assert (build.encode() in done.stdout, bool(done.stdout)) == (True, bool(build))
 
 
 def test_blocks_suit_the_device():
@@ -127,7 +163,13 @@ def test_blocks_suit_the_device():
 
 
 @pytest.mark.parametrize(
-    "exhaust", [lambda: torch.empty(2**50), lambda: bytearray(2**50)], ids=["torch", "python"]
+    "exhaust",
+    [
+        lambda: torch.empty(2**50),
+        lambda: bytearray(2**50),
+        Mock(side_effect=RuntimeError("CUDA error: out of memory")),
+        Mock(side_effect=RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling")),
+    ],
 )
 def test_running_out_of_memory_in_a_training_names_a_setting(summary, exhaust):
     class Greedy(torch.nn.Embedding):
@@ -145,14 +187,3 @@ def test_devices_by_name():
     for name, message in (("tpu", "Unknown device"), ("cuda:99", "not available")):
         with pytest.raises(farzi.FarziError, match=message):
             choose_device(name)
-
-
-def test_the_core_and_its_benchmark_import_on_a_bare_host():
-    blocked = "pydantic pandas pyarrow scipy rich typer joblib psutil matplotlib prefect dvc mlflow"
-    code = (
-        f"import sys; sys.modules.update(dict.fromkeys({blocked.split()})); "
-        "import farzi.experiments.comparison, farzi.experiments.distillation, benchmarks.engine; "
-        "from farzi.runtime.jobs import Job, run_jobs; import farzi; farzi.train; "
-        "assert run_jobs([Job(lambda progress: 1)] * 2, None, print, on_gpu=True) == [1, 1]"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 from farzi import RidgeSet
-from farzi.tasks.support.tracking import local_store, open_experiment
+from farzi.tasks.support.store import local_store, open_experiment
 from farzi.tasks.support.workspace import Workspace, create_workspace
 from tests.pipeline.support import command, stages_run
 
@@ -44,4 +44,4 @@ def test_the_ridge_preset_is_versioned_tracked_and_reported(tmp_path):
     assert RidgeSet.load(stored).x.shape == (6, 5, 5)
     client, experiment = open_experiment(home, local_store(home))
     runs = {run.info.run_name: run for run in client.search_runs([experiment])}
-    assert runs["linear, real 1 a class"].data.metrics["weight_error"] < 1e-9
+    assert runs["ridge"].data.metrics["linear real 1 a class/weight_error"] < 1e-9

@@ -12,7 +12,8 @@ import pytest
 from farzi import FarziError
 from farzi.tasks.support.commands import occupied, stage_graph
 from farzi.tasks.support.fingerprints import STAGES
-from farzi.tasks.support.tracking import Tracker, local_store, open_experiment
+from farzi.tasks.support.store import local_store, open_experiment
+from farzi.tasks.support.tracking import Tracker
 from farzi.tasks.support.workspace import Workspace, create_workspace
 from tests.pipeline.support import command, serving, stages_run
 

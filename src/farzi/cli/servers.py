@@ -11,8 +11,8 @@ from farzi.runtime.console import say
 from farzi.runtime.processes import environment, process_group, stop_as_by_ctrl_c
 from farzi.tasks.support.commands import WORKSPACE_VARIABLE
 from farzi.tasks.support.parameters import read_yaml
-from farzi.tasks.support.servers import mlflow_server, prefect_server, prefect_variables
-from farzi.tasks.support.tracking import local_store, open_experiment
+from farzi.tasks.support.servers import HOST, mlflow_server, prefect_server, prefect_variables
+from farzi.tasks.support.store import local_store, open_experiment
 from farzi.tasks.support.workspace import Workspace
 
 
@@ -29,7 +29,7 @@ def serve_prefect(root: Path, port: int) -> None:
             server.wait_for(f"/api/deployments/name/{name}", worker)
         say(
             f"Prefect is at {server.address}. Start a run there, or from another terminal:\n"
-            f"  export PREFECT_API_URL={server.address}/api\n"
+            f"  export PREFECT_API_URL={server.address}/api no_proxy=$no_proxy,{HOST}\n"
             "  prefect deployment run farzi/pipeline -p 'overrides={\"distill.rank\": 8}'"
         )
         _until_it_ends(worker)
@@ -38,7 +38,8 @@ def serve_prefect(root: Path, port: int) -> None:
 def serve_mlflow(root: Path, port: int) -> None:
     """Run an MLflow server on the workspace's store."""
     workspace = _claim(root)
-    _, experiment = open_experiment(workspace, local_store(workspace))
+    name = (read_yaml(workspace.parameters).get("runtime") or {}).get("experiment")
+    _, experiment = open_experiment(workspace, local_store(workspace), name)
     with mlflow_server(workspace, port) as server:
         page = f"experiments/{experiment}/runs?workflowType=machine_learning"
         say(f"MLflow is at {server.address}/#/{page}")

@@ -93,20 +93,25 @@ def distill(
             "or chosen with the size."
         ),
     ] = None,
+    top: Annotated[
+        int | None,
+        typer.Option(min=1, help="Keep so many likeliest tokens a position. 64 with hf:NAME."),
+    ] = None,
     precision: Precision = Distillation.precision,
     outer_steps: Annotated[
         int | None, typer.Option(min=1, help="Of refinement. By default, while it pays.")
     ] = None,
     teacher: Annotated[
         list[str] | None,
-        typer.Option(help="A model's name, or module:name for your own. May be repeated."),
+        typer.Option(help="A model's name, module:name for your own, or hf:NAME. May be repeated."),
     ] = None,
     numbering: Numbering = None,
     teacher_count: Annotated[
         int, typer.Option(min=1, help="Of each model to train, or of the default mix.")
     ] = 4,
     teacher_steps: Annotated[
-        int | None, typer.Option(min=1, help="By default, to suit the data.")
+        int | None,
+        typer.Option(min=0, help="By default, to suit the data. 0 takes hf:NAME as it is."),
     ] = None,
     candidates: Annotated[
         int | None,
@@ -161,20 +166,24 @@ def distill(
             inputs=inputs,
             quality=quality,
             student_steps=student_steps,
+            top=top,
             **refinement,
         )
     farzi.save_summary(summary, out)
     shutil.rmtree(snapshots, ignore_errors=True)
     known, source = summary.provenance, summary.provenance["source"]
     facts = {"size": str(summary.size), "form": summary.form, "events": summary.events}
-    facts.update(rank=summary.rank, bytes=out.stat().st_size, inputs=inputs)
+    facts.update(summary.encoding, bytes=out.stat().st_size, inputs=inputs)
     facts.update(source_events=source["events"], source_bytes=source["bytes"])
     facts |= {key: known.get(key) for key in ("copied", "chance_matches", "search", "refinement")}
+    held = f"with {summary.top} tokens a position" if summary.top else f"at rank {summary.rank}"
     say(
-        f"Wrote {out}: {summary.size} at rank {summary.rank}, {facts['bytes']:,} bytes. The "
+        f"Wrote {out}: {summary.size} {held}, {facts['bytes']:,} bytes. The "
         f"source's {source['events']:,} training events take {source['bytes']:,} as tokens."
     )
-    say(f"{originality(known)} It is not private: `farzi audit` measures what it gives away.")
+    leak = "`farzi audit` measures what it gives away"
+    leak = "its labels show what the teacher learnt by heart" if "student" in known else leak
+    say(f"{originality(known)} It is not private: {leak}.")
     if as_json:
         print(to_json({"path": str(out), **facts}))
 
@@ -188,7 +197,8 @@ def evaluate(
     ],
     reading: Reading,
     student: Annotated[
-        str | None, typer.Option(help="A model's name, or module:name for your make(tokens).")
+        str | None,
+        typer.Option(help="A model's name, module:name for your make(tokens), or hf:NAME."),
     ] = None,
     numbering: Numbering = None,
     seed: Seed = 0,
@@ -304,7 +314,9 @@ def audit(
 
 def export(
     summary: Annotated[Path, typer.Argument(help="A summary file.")],
-    out: Annotated[Path, typer.Option(help="Ends in .parquet, .csv or .inter (RecBole).")],
+    out: Annotated[
+        Path, typer.Option(help="Ends in .parquet, .csv or .inter (RecBole); .jsonl is plain text.")
+    ],
     rows: Annotated[int | None, typer.Option(min=1, help="By default, 100 a position.")] = None,
     seed: Seed = 0,
     as_json: Json = False,
@@ -317,11 +329,18 @@ def export(
     loaded = farzi.load_summary(summary)
     written = farzi.export(loaded, out, rows=rows, seed=seed)
     events = loaded.source.get("events")
+    if out.suffix == ".jsonl":
+        say(f"Wrote {written:,} texts to {out}. They lack the labels, so they teach less.")
+    else:
+        _describe_rows(out, written, loaded.events, events)
+    if as_json:
+        print(to_json({"path": str(out), "rows": written, "source_events": events}))
+
+
+def _describe_rows(out: Path, written: int, positions: int, events: int | None) -> None:
     beside = f": {written / events:.1f} times the source's {events:,} events" if events else ""
     say(f"Wrote {written:,} rows to {out}{beside}.")
     say(
-        f"Each of the summary's {loaded.events:,} positions has {written / loaded.events:,.1f} "
+        f"Each of the summary's {positions:,} positions has {written / positions:,.1f} "
         "targets on average, drawn from its distribution."
     )
-    if as_json:
-        print(to_json({"path": str(out), "rows": written, "source_events": events}))

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from farzi.errors import require
-from farzi.runtime.console import say
+from farzi.runtime.console import TRY_AGAIN, say
 from farzi.runtime.processes import environment, process_group, stop_as_by_ctrl_c
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")]
@@ -32,6 +32,7 @@ def run(
     """Run `dvc repro` with a preset or changed settings, in a workspace of its own under runs/."""
     from farzi.tasks.support.commands import occupied
     from farzi.tasks.support.parameters import load_parameters, parse_yaml
+    from farzi.tasks.support.publishing import publish_if_cached
     from farzi.tasks.support.workspace import Workspace
 
     overrides = {}
@@ -41,11 +42,13 @@ def run(
         overrides[key] = parse_yaml(value, f"--set {key}")
     stop_as_by_ctrl_c(signal.SIGTERM)
     with occupied(Workspace(Path.cwd()).derive(preset, overrides, name)) as workspace:
-        stages = load_parameters(workspace.parameters).runtime.stages or []
-        command = [sys.executable, "-m", "dvc", "repro", *stages]
+        parameters = load_parameters(workspace.parameters)
+        command = [sys.executable, "-m", "dvc", "repro", *(parameters.runtime.stages or [])]
+        workspace.passing_fault.unlink(missing_ok=True)
         with process_group(command, cwd=workspace.root, env=environment()) as process:
-            status = process.wait()
-    raise typer.Exit(2 if status else 0)
+            if process.wait():
+                raise typer.Exit(TRY_AGAIN if workspace.passing_fault.exists() else 2)
+        publish_if_cached(workspace, parameters)
 
 
 def serve(port: Port = 4200) -> None:

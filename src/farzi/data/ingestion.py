@@ -8,11 +8,13 @@ import numpy as np
 
 from farzi.data.dataset import Dataset
 from farzi.data.filters import Filters, apply_filters
+from farzi.data.passages import in_passages, model_tokenizer, passage_split
 from farzi.data.readers.reader import as_paths, read_corpus
 from farzi.data.readers.settings import Reading
 from farzi.data.sources import SOURCES, locate
 from farzi.data.splits import Split, split_as_given, split_corpus
 from farzi.errors import require
+from farzi.runtime.hub import is_pretrained
 from farzi.runtime.progress import Notify
 
 
@@ -44,8 +46,18 @@ def ingest(
         name = paths[0].resolve().name if paths else "table"
 
     corpus, findings = read_corpus(data, reading)
-    counted = len(training.tokens) if training else None
-    corpus, dropped = apply_filters(corpus, filters, counted)
+    if is_pretrained(reading.tokenizer):
+        require(
+            corpus.kind == "text" and filters == Filters(),
+            f"{reading.tokenizer} reads text, and keeps all its tokens. Set format (--format) to "
+            "text, and leave the filters out.",
+        )
+        tokenizer = model_tokenizer(reading.tokenizer)
+        corpus, origin["tokenizer"] = in_passages(corpus, tokenizer), tokenizer.identity
+        split, dropped = passage_split(corpus, split), dict[str, dict[str, int]]()
+    else:
+        counted = len(training.tokens) if training else None
+        corpus, dropped = apply_filters(corpus, filters, counted)
     require(
         len(corpus.vocabulary) >= 2,
         f"{name} has only one distinct token, so there is nothing to predict. Check the item "

@@ -8,6 +8,7 @@ import urllib.request
 import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from http.client import HTTPException
 from pathlib import Path
 
 from farzi.data.readers.settings import Reading
@@ -106,6 +107,19 @@ SOURCES = {
         "by the Linguistic Data Consortium: do not redistribute it.",
         Reading(format="text"),
     ),
+    "state-union": NamedSource(
+        (
+            PublishedFile(
+                "state_union.zip",
+                "366c1dc82b2abf896f42b2ec50ba802a0141a29f75d29ca48a7a243ce5bfbe8d",
+                "https://raw.githubusercontent.com/nltk/nltk_data/gh-pages/packages/corpora/"
+                "state_union.zip",
+            ),
+        ),
+        "State of the Union addresses, 1945 to 2006, are in the public domain. Kathleen Ahrens "
+        "compiled them from C-SPAN's copies, and NLTK distributes them.",
+        Reading(format="text", encoding="latin-1"),
+    ),
     "netflix": NamedSource(
         (),
         "The Netflix Prize data is for research, and may not be redistributed.",
@@ -123,6 +137,11 @@ def locate(name: str, local: Path | None, *, verify: bool = True) -> list[Path]:
     require(local.exists(), f"ingest.path: {local} does not exist.")
     if not files or (len(files) == 1 and not verify):
         return [local]
+    require(
+        len(files) == 1 or local.is_dir(),
+        f"ingest.path: {name} is {len(files)} files, so give the folder that holds "
+        f"{', '.join(file.name for file in files)}. For one file, give it as ingest.source.",
+    )
     return [_in_local_copy(file, local, verify) for file in files]
 
 
@@ -169,7 +188,7 @@ def obtain(file: PublishedFile, folder: Path, setting: str) -> Path:
     for place, name, download in _downloads(file):
         try:
             content = download()
-        except (OSError, KeyError, zipfile.BadZipFile) as error:
+        except (OSError, HTTPException, KeyError, zipfile.BadZipFile) as error:
             failures.append(f"{place} ({error})")
             continue
         if _matches(content, checksums[name]):

@@ -40,6 +40,8 @@ def check_memory(
     workers: int,
 ) -> None:
     """Refuse teachers and summaries that need more than any limit on this process leaves."""
+    if models[0].pretrained:  # It was checked before its weights were loaded.
+        return
     limits = list(allowances())
     teachers = [model for model in models for _ in range(1 if model.ready_made else count)]
     for need in _needs(vocabulary, teachers, recipe, checks, summaries):

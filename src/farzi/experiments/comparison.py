@@ -74,7 +74,7 @@ def score_untouched(
     device = runner.own_device
     model = student.build(context, 0, device)
     validation = Evaluator.for_checks(runner.dataset, masked, device)
-    if not beats_popularity(validation.score(model), validation):
+    if not (student.pretrained or beats_popularity(validation.score(model), validation)):
         return None
     return {part: Evaluator(runner.dataset, part, masked, device).score(model) for part in PARTS}
 
@@ -86,8 +86,10 @@ def coverage(dataset: Dataset, summary: Summary) -> float:
 
 
 def _check_student(student: ModelFactory, summary: Summary) -> None:
+    # Pretrained weights are public, and the untouched model is among that student's baselines.
+    brought = () if student.pretrained else summary.provenance.get("brought_teachers")
     require(
-        student.weights_digest not in (summary.provenance.get("brought_teachers") or ()),
+        student.weights_digest not in (brought or ()),
         f"The student {student.name} has the weights of the summary's teacher, so its score would "
         "say nothing of the summary. Give a function make(tokens) that returns a fresh module.",
     )
@@ -101,6 +103,8 @@ def _work(runner: Runner, trial: Trial, protocol: Protocol) -> Work:
         scales.append(_BASELINE_SCALE * scales[0])
     options = [option.scaled(own_scale) for option in subject.options]
     settings = {**asdict(protocol), "lr_scales": scales, "seed": seed}
+    if student.pretrained:  # A check would take as long as its whole training.
+        settings.update(checks=1, collapse=None)
     train = partial(_train, factory=student, options=options, device=runner.device, **settings)
     positions = subject.columns["cost"] + _STEP_POSITIONS * options[0].recipe.steps
     cost = positions * student.parameters * (len(options) + len(scales) - 1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -89,7 +90,7 @@ def train_default_teachers(
     *rivals, third = default_models(runner.dataset, recipe, runner.own_device)
 
     def train(models: list[ModelFactory], first: int) -> list[Teacher]:
-        options = {"count": 1, "seed": seed, "checks": checks, "first": first}
+        options: dict[str, Any] = {"count": 1, "seed": seed, "checks": checks, "first": first}
         return train_teachers(runner, models, recipe, masked=masked, **options)
 
     teachers = train(rivals[:count], 0)

@@ -10,6 +10,7 @@ import torch
 from farzi.data.dataset import Dataset
 from farzi.data.overview import overview
 from farzi.experiments.default_teachers import for_students
+from farzi.experiments.pretrained import settings_for
 from farzi.experiments.runner import Runner, Work
 from farzi.experiments.sizing import Attempt, SizeSearch, coverage_warning
 from farzi.models.architecture import Architecture, usual_student
@@ -81,6 +82,10 @@ def make_summaries(
     students: Students,
 ) -> list[tuple[Summary, History]]:
     """Distil each plan. One in a lower precision is a rounded copy of the same in float32."""
+    if teachers[0].factory.pretrained:
+        student = next((each.name for each in students.named if each.pretrained), None)
+        filled = (settings_for(plan.settings, teachers[0].name, student) for plan in plans)
+        plans = [replace(plan, settings=each) for plan, each in zip(plans, filled, strict=True)]
     for plan in plans:
         check_teachers([teachers[number] for number in plan.teachers], plan.settings)
     maker = _Maker(runner, teachers, masked, students)
@@ -106,12 +111,15 @@ def make_summaries(
     source, finished = overview(runner.dataset), []
     for plan, own in zip(plans, plain, strict=True):
         summary, history = made[own]
-        sparse = coverage_warning(runner.dataset, summary) if plan.settings.sized else None
-        for warning in filter(None, [history.warning, sparse]):
+        needs_cover = plan.settings.sized and not teachers[0].factory.pretrained
+        narrow = coverage_warning(runner.dataset, summary) if needs_cover else None
+        for warning in filter(None, [history.warning, narrow]):
             runner.notify(f"Warning: {plan.name}: {warning}")
         if gains := summary.provenance.get("refinement"):
             named = f"{plan.name}: " if len(plans) > 1 else ""
             runner.notify(named + described(gains, history.seconds))
+        if plan.settings.top and not summary.top:
+            summary = summary.sparse(plan.settings.top)
         rounded = summary.to("cpu", getattr(torch, plan.settings.precision))
         provenance = {
             **summary.provenance,
@@ -120,6 +128,8 @@ def make_summaries(
             "copied": copied_share(runner.dataset, rounded),
             "chance_matches": chance_matches(runner.dataset, rounded),
         }
+        if teachers[0].factory.pretrained:
+            provenance["student"] = student or teachers[0].name
         if own.start in searches:
             provenance["search"] = searches[own.start][1]
         finished.append((replace(rounded, provenance=provenance), history))

@@ -50,6 +50,10 @@ def audit_twin(
         len(users) >= _GROUPS * _FEWEST_USERS,
         f"An audit needs {_GROUPS * _FEWEST_USERS} sequences, and {dataset.name} has {len(users)}.",
     )
+    require(
+        not summary.provenance.get("student"),
+        "An audit cannot hold text out of a pretrained teacher, which may have read it already.",
+    )
     members, others, attackers = np.array_split(users, _GROUPS)
     settings = _twin_settings(summary, seed)
     twins = []
@@ -81,7 +85,7 @@ def _twin_settings(summary: Summary, seed: int) -> Distillation:
         stored = {"inputs": "real", **summary.provenance["settings"]}  # The first release's are.
         stored.update(recipe=StudentRecipe(**stored["recipe"]), seed=seed, quality=None)
         stored.update(refinement=Refinement(**stored["refinement"]), size=str(summary.size))
-        settings = Distillation(**{**stored, "rank": summary.rank})
+        settings = Distillation(**{**stored, "rank": summary.encoding["rank"] or stored["rank"]})
     except (KeyError, TypeError) as error:
         raise FarziError("The summary does not record the settings that made it.") from error
     rows = summary.in_rows(summary.recipe.context).size.length

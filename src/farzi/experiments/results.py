@@ -43,6 +43,7 @@ _MEANS = [
     "cost",
     "coverage",
     "copied",
+    "student_steps",
     "student_seconds",
     "teacher_seconds",
     "distill_seconds",

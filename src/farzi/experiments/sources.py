@@ -14,6 +14,8 @@ from farzi.data.splits import Split
 from farzi.data.store import load_dataset
 from farzi.errors import FarziError, require
 from farzi.experiments.later_logs import LaterLog, later_log
+from farzi.experiments.pretrained import check_tokenizer, reading_for
+from farzi.runtime.hub import is_pretrained
 from farzi.runtime.progress import Notify
 from farzi.summaries.recipe import Recipe
 from farzi.summaries.storage import stored_recipe
@@ -32,10 +34,16 @@ def source_of(summary: Summary, data: Any, reading: Reading | None, notify: Noti
 
 
 def data_to_score(
-    summary: Summary, data: Any, reading: Reading | None, notify: Notify
+    summary: Summary, data: Any, reading: Reading | None, notify: Notify, student: object = None
 ) -> tuple[Dataset, LaterLog | None]:
-    """Return the summary's source; or, for other data, what of it can be scored and how much."""
+    """Return the summary's source; or, for other data, what of it can be scored and how much.
+
+    A pretrained `student` lends its tokenizer, so that the teacher's need not be at hand.
+    """
     preparation, messages = _Preparation.of(summary, reading), list[str]()
+    if is_pretrained(student):
+        check_tokenizer(str(student), summary.provenance.get("tokenizer"), "the summary's")
+        preparation = replace(preparation, reading=reading_for(str(student), preparation.reading))
     dataset = preparation.prepared(data, messages.append)
     later = None
     if not _is_source(summary, dataset):

@@ -20,6 +20,7 @@ from farzi.summaries.recipe import Recipe
 from farzi.training.fitting import CHECKS, Trajectory, fit
 from farzi.training.teachers import Teacher
 
+_TUNING_CHECKS = 2  # A check of a pretrained model takes as long as ten of its steps.
 _FIRST_SEED = 100_000  # Students' seeds lie below this, so that none starts where a teacher did.
 
 
@@ -33,18 +34,23 @@ def train_teachers(
     masked: bool,
     checks: int = CHECKS,
     first: int = 0,
+    tune: bool = True,
 ) -> list[Teacher]:
     """Return `count` teachers of each model, in turn. A trained one is taken once, as it is.
 
-    They are numbered from `first`, and each one's number fixes its seed.
+    They are numbered from `first`, and each one's number fixes its seed. A pretrained language
+    model is tuned once, or with `tune` false is taken as it is too.
     """
     validation = Evaluator.for_checks(runner.dataset, masked, runner.own_device)
-    brought = [_if_trained(runner, factory, recipe, validation) for factory in models]
+    brought = [
+        None if factory.pretrained and tune else _if_trained(runner, factory, recipe, validation)
+        for factory in models
+    ]
     places = [
         place
         for turn in range(count)
         for place in range(len(models))
-        if turn == 0 or brought[place] is None
+        if turn == 0 or not (brought[place] or models[place].pretrained)
     ]
     work = []
     for number, place in enumerate(places, first):
@@ -52,7 +58,7 @@ def train_teachers(
             factory = models[place]
             options: dict[str, Any] = {
                 "masked": masked,
-                "checks": checks,
+                "checks": min(checks, _TUNING_CHECKS) if factory.pretrained else checks,
                 "seed": _FIRST_SEED + 1000 * seed + number,
             }
             train = partial(_train, factory=factory, recipe=recipe, device=runner.device, **options)
@@ -92,11 +98,12 @@ def _train(
     **options: Any,
 ) -> dict[str, Any]:
     validation = Evaluator.for_checks(dataset, masked, device)
-    run = fit(factory, None, recipe, validation, keep_all=True, **options)
+    run = fit(factory, None, recipe, validation, keep_all=not factory.pretrained, **options)
     require(
         math.isfinite(run.value)
         and all(weight.isfinite().all() for weight in run.checkpoints[run.best].values()),
         f"The teacher {factory.name} diverged at a learning rate of {recipe.lr:g}. Lower "
         "teachers.recipe.lr, or train it yourself and give it as the teacher.",
     )
+    run = run.keeping(run.best) if factory.pretrained else run
     return replace(run, recipe=recipe).as_tree()

@@ -46,6 +46,8 @@ class Verdict:
     full: float
     baselines: Mapping[str, float]
     cautions: Sequence[str] = ()
+    steps: int | None = None
+    """For a pretrained student, these are the steps that the full data was given too."""
 
     @property
     def share(self) -> float:
@@ -64,6 +66,10 @@ class Verdict:
         """Return the verdict in plain words."""
         scores = f"{METRIC_NAMES[self.metric]} {self.value:.2f} against {self.full:.2f}"
         quality = f"to {self.share:.1%} of its full-data quality ({scores})"
+        if self.steps:
+            quality = (
+                f"to {self.share:.1%} of what real text gives in {self.steps} steps ({scores})"
+            )
         if not math.isfinite(self.share):
             quality = f"to {scores} on the full data, where it learnt nothing"
         clauses = [f"A {self.size} summary trains {self.student} {quality}, {self._standing()}"]

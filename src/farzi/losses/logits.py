@@ -60,6 +60,11 @@ class Logits(ABC):
     def dense(self) -> Tensor:
         """Return the logits of every column, as (positions, tokens + spare)."""
 
+    @property
+    def width(self) -> int:
+        """Return the number of columns, the spare ones included."""
+        return self.at(slice(0)).dense().shape[1] if self.columns is None else len(self.columns[0])
+
     def at(self, positions: Tensor | slice) -> Self:
         """Keep only these positions."""
         if isinstance(positions, slice):

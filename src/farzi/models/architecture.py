@@ -22,9 +22,9 @@ class Architecture:
     """The name of a model, and the shape to build it in.
 
     Args:
-        name: a built-in model, or `module:name` for your own. `gru` and `untied-transformer` have
-            an output layer of their own, and `sasrec`, `gru4rec`, `fmlp`, `cosine`, `transformer`
-            and `rnn` tie their embeddings.
+        name: a built-in model, `module:name` for your own, or `hf:NAME` for a pretrained language
+            model. `gru` and `untied-transformer` have an output layer of their own, and `sasrec`,
+            `gru4rec`, `fmlp`, `cosine`, `transformer` and `rnn` tie their embeddings.
         width: the size of the embeddings and of the hidden states.
         layers: the number of blocks.
         heads: the number of attention heads.

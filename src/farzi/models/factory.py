@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,11 @@ from farzi.models import builtin
 from farzi.models.architecture import BUILT_IN, Architecture
 from farzi.models.model import Abilities, Model, scale_dropout
 from farzi.models.numbering import Numbering
+from farzi.models.pretrained import check_language_model, load_language_model
 from farzi.models.trial import behaviour_digest, try_module
 from farzi.runtime.devices import CPU, seeded
 from farzi.runtime.files import settings_digest
+from farzi.runtime.hub import is_pretrained
 from farzi.runtime.tensorfiles import tensors_digest
 
 ModelSource = str | Architecture | nn.Module | Callable[..., nn.Module]
@@ -66,7 +69,9 @@ class ModelFactory:
                 f"returns one, not {type(model).__name__}.",
             )
             architecture, source = Architecture(_name_of(model)), model
-        own = None if architecture.name in BUILT_IN else numbering
+        if pretrained := is_pretrained(architecture.name):
+            check_language_model(architecture.name, corpus.vocabulary, context, device)
+        own = None if architecture.name in BUILT_IN or pretrained else numbering
         numbers = Numbering.of(own, corpus.vocabulary, corpus.special_tokens)
         untried = cls(architecture, source, numbers, Abilities(0))
         with seeded(0, CPU):
@@ -98,6 +103,11 @@ class ModelFactory:
     def built_in(self) -> bool:
         """Tell whether this is one of Farzi's models."""
         return self.name in BUILT_IN
+
+    @property
+    def pretrained(self) -> bool:
+        """Tell whether this is a Hugging Face language model, which is tuned and not trained."""
+        return is_pretrained(self.name)
 
     @property
     def ordinary(self) -> bool:
@@ -142,13 +152,16 @@ class ModelFactory:
             shape == Architecture(shape.name),
             f"The model {shape.name} sets its own width, layers, heads and dropout. Omit them.",
         )
-        module = make_module(source, shape.name, self.numbering.tokens)
+        tokens = self.numbering.tokens
+        module: nn.Module = source() if self.pretrained else make_module(source, shape.name, tokens)
         scale_dropout(module, dropout_scale)
         return module
 
 
 def import_model(architecture: Architecture) -> Any:
     """Import what an architecture names. It may be installed, or lie in the current folder."""
+    if is_pretrained(architecture.name):
+        return partial(load_language_model, architecture.name)
     if architecture.name not in BUILT_IN and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:

@@ -21,7 +21,10 @@ from farzi.models.numbering import Numbering
 from farzi.runtime.devices import to_device
 
 _POSITIONS = 8192  # `predict` runs this many at once,
-_DENSE_ELEMENTS = 1 << 24  # and fewer if their logits would be more than this.
+_DENSE_ELEMENTS = 1 << 24  # and fewer if their logits would be more than this,
+_STATE_ELEMENTS = 1 << 21  # or their states more than this.
+_GPU_SCALE = 8  # A GPU takes this many times as many.
+_MIXED_WIDTH = 256  # A narrower model waits for its kernels to start, and not for their products.
 _DROPOUT_RATES: dict[type[nn.Module], str] = {
     Dropout: "p",
     nn.modules.dropout._DropoutNd: "p",
@@ -75,13 +78,17 @@ class Model:
         self.device = device_of(module)
         self._columns = _columns_of(numbering.numbers, abilities.outputs, self.device)
         self._last_number = int(numbering.numbers[-1])
+        wide = abilities.head is not None and abilities.width >= _MIXED_WIDTH
+        self.mixed = wide and self.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        """If it is true, the plain loop runs all but the head in bfloat16."""
 
     @property
     def block_positions(self) -> int:
         """Return how many positions it can score at once in modest memory."""
+        scale = _GPU_SCALE if self.device.type == "cuda" else 1
         if self.abilities.head is None:
-            return min(_POSITIONS, _DENSE_ELEMENTS // self.abilities.outputs)
-        return _POSITIONS
+            return scale * min(_POSITIONS, _DENSE_ELEMENTS // self.abilities.outputs)
+        return scale * min(_POSITIONS, _STATE_ELEMENTS // max(self.abilities.width, 1))
 
     def trainable(self) -> Weights:
         """Return the parameters that are not frozen."""
@@ -185,6 +192,9 @@ class Model:
         with fused.allowed(not self.abilities.head):
             if weights:
                 return functional_call(self.module, weights, (inputs,))
+            if self.mixed and self.module.training:
+                with torch.autocast(self.device.type, torch.bfloat16):
+                    return self.module(inputs)
             return self.module(inputs)
 
 

@@ -61,7 +61,7 @@ class Numbering(NamedTuple):
 def token_names(vocabulary: Sequence[str | None], special_tokens: Mapping[str, int]) -> list[str]:
     """Return the user's id for each token, with special tokens written like `<boundary>`."""
     special = {token: f"<{name}>" for name, token in special_tokens.items()}
-    return [special.get(token) or own or "" for token, own in enumerate(vocabulary)]
+    return [own or special.get(token, "") for token, own in enumerate(vocabulary)]
 
 
 def read_numbering(path: Path) -> dict[str, int]:

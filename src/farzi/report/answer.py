@@ -1,5 +1,6 @@
 """What a run found: how small, how good, and at what cost."""
 
+import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import pandas as pd
 from farzi.experiments.results import Results
 from farzi.experiments.statistics import ranking_agreement
 from farzi.experiments.verdict import NAMES, Verdict, cautions
+from farzi.runtime.hub import is_pretrained
 from farzi.scoring.metrics import signed
 from farzi.summaries.copies import originality
 from farzi.summaries.storage import load_summary
@@ -29,11 +31,55 @@ class Answer:
     reached: bool
     originality: str
     """This says whether the summary holds real sequences."""
+    validation: float
+    """This is the first student's headline metric on validation data, by which it was chosen."""
 
     @property
     def name(self) -> str:
         """Return the name of the summary's file, without its ending."""
         return str(self.summary["name"])
+
+    @property
+    def file(self) -> str:
+        """Return the path of the summary's file, from the workspace that holds the report."""
+        return f"data/summaries/{self.name}.safetensors"
+
+    @property
+    def worth_using(self) -> bool:
+        """Tell whether it has the quality that was wanted, and loses to no baseline."""
+        return self.verdict.share >= self.wanted_share and not self.verdict.losses
+
+    @property
+    def judgement(self) -> str:
+        """Say in a few words whether to use the summary."""
+        verdict, wanted = self.verdict, f"{self.wanted_share:.0%}"
+        if verdict.losses:
+            return f"Not worth using: it loses to {NAMES[verdict.losses[0]]}."
+        if not self.worth_using:
+            return f"Not good enough: it keeps less than the {wanted} that report.share asks for."
+        return f"Good enough: it keeps the {wanted} that was asked for, and no baseline beats it."
+
+    @property
+    def break_even(self) -> int | None:
+        """Return how many trainings on it pay for its making, or None if they are no quicker."""
+        saved = self.full.student_seconds - self.summary.student_seconds
+        cheaper = saved > 0 and self.summary.cost < self.full.cost
+        return math.ceil(self.seconds / saved) if cheaper else None
+
+    @property
+    def example(self) -> str:
+        """Return a few lines of Python that train a model on the summary."""
+        lines = ["import farzi, torch", f'summary = farzi.load_summary("{self.file}")']
+        if is_pretrained(student := str(self.summary.student)):
+            lines[0] = "import farzi, transformers"
+            name = json.dumps(student.removeprefix("hf:"))
+            lines += ["load = transformers.AutoModelForCausalLM.from_pretrained"]
+            lines += [f"model = load({name}, use_kernels=False)"]
+        else:
+            lines += ["tokens = len(summary.vocabulary)  # Put your own model in the next line."]
+            layers = "torch.nn.Embedding(tokens, 64), torch.nn.Linear(64, tokens)"
+            lines += [f"model = torch.nn.Sequential({layers})"]
+        return "\n".join([*lines, "farzi.train(model, summary)"])
 
     @property
     def seconds(self) -> float:
@@ -60,6 +106,8 @@ class Answer:
             "bytes": self.summary.bytes,
             "full_data_bytes": self.full.bytes,
             "seconds_to_make": self.seconds,
+            "break_even": self.break_even or math.nan,
+            f"validation_{verdict.metric}": self.validation,
         }
         rounded = {name: round(float(value), 3) for name, value in values.items()}
         return {name: value for name, value in rounded.items() if math.isfinite(value)}
@@ -76,7 +124,8 @@ def find_answer(results: Results, share: float, summaries: Path) -> Answer:
     rows = [row for _, row in test[test["name"].isin([chosen["name"]])].iterrows()]
     verdicts = [_verdict(test, row, results.metric, doubts) for row in rows]
     full = rivals_of(test, chosen)["full"]
-    return Answer(chosen, full, verdicts, share, bool(len(good)), originality(provenance))
+    checked = float(validation[results.metric][chosen.name])
+    return Answer(chosen, full, verdicts, share, bool(len(good)), originality(provenance), checked)
 
 
 def rivals_of(table: pd.DataFrame, summary: Any) -> dict[str, Any]:
@@ -92,7 +141,8 @@ def _verdict(table: pd.DataFrame, row: Any, metric: str, doubts: list[str]) -> V
     rivals = rivals_of(table, row)
     baselines = {name: float(rivals[name][metric]) for name in NAMES if name in rivals}
     values = float(row[metric]), float(rivals["full"][metric])
-    return Verdict(row["size"], row.student_settings, metric, *values, baselines, doubts)
+    steps = int(rivals["full"].student_steps) if is_pretrained(row.student) else None
+    return Verdict(row["size"], row.student_settings, metric, *values, baselines, doubts, steps)
 
 
 def model_search(results: Results) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The report's charts. Each is saved as a PNG file, and returned as SVG for the page."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from farzi.experiments.results import Results
-from farzi.report.figures import chart_style, log_sizes, new_figure, save, with_legend
+from farzi.report.figures import for_page, log_sizes, new_figure, with_legend
 from farzi.scaling.law import Law
 from farzi.scoring.metrics import METRIC_NAMES
 
@@ -41,6 +42,7 @@ _REFERENCES = {
     "recent": ("recent, then Markov", "-."),
     "untouched": ("untouched", "--"),
 }
+_RING: dict[str, Any] = {"marker": "o", "ms": 15, "mfc": "none", "mec": "#d1242f", "ls": "none"}
 _MARKERS = "osD^vP*X"
 
 
@@ -64,15 +66,16 @@ def draw_charts(
     folder: Path,
 ) -> dict[str, str]:
     """Draw every chart that the results allow, and return each as SVG by its name."""
-    with chart_style():
-        figures = {
-            "quality": _quality(results, "events", "Training events"),
-            "bytes": _quality(results, "bytes", "Bytes, decoder included"),
-            "refinement": _refinement(results, [entry for entry in index if entry["start"]]),
-            "scaling": _laws(scaling["laws"]),
-            "strata": _strata(results, answer),
-        }
-        return {name: save(f, folder / f"{name}.png") for name, f in figures.items() if f}
+    charts: dict[str, Callable[[], Figure | None]] = {
+        "quality": partial(_quality, results, answer, "events", "Training events"),
+        "bytes": partial(_quality, results, answer, "bytes", "Bytes, decoder included"),
+        "refinement": partial(_refinement, results, [entry for entry in index if entry["start"]]),
+        "scaling": partial(_laws, scaling["laws"]),
+        "strata": partial(_strata, results, answer),
+        "cost": partial(_quality, results, answer, "cost", "A student's cost: steps x positions"),
+    }
+    drawn = {name: for_page(draw, folder / f"{name}.png") for name, draw in charts.items()}
+    return {name: svg for name, svg in drawn.items() if svg}
 
 
 def _styled(table: pd.DataFrame, by: str) -> Iterator[tuple[pd.DataFrame, dict[str, Any]]]:
@@ -83,27 +86,33 @@ def _styled(table: pd.DataFrame, by: str) -> Iterator[tuple[pd.DataFrame, dict[s
         yield rows, {"label": label, "color": _COLOURS[method], "marker": next(markers[method])}
 
 
-def _quality(results: Results, size: str, label: str) -> Figure:
+def _quality(results: Results, answer: str, size: str, label: str) -> Figure:
     """Draw a panel for each of the first two students."""
     table = results.table()
     students = [*dict.fromkeys(table.student_settings[table.form.notna()])][:2]
     figure, panels = new_figure(len(students))
     for axes, student in zip(panels, students, strict=True):
         _quality_panel(axes, table[table.student_settings.isin([student, ""])], results, size)
+        chosen = table[table["name"].isin([answer]) & (table.student_settings == student)]
+        axes.plot(
+            chosen[size].astype(float), chosen[results.metric], label="chosen summary", **_RING
+        )
         axes.set_title(student, fontsize=10)
+        axes.set_ylabel(f"Test {METRIC_NAMES[results.metric]}")
         log_sizes(axes, label)
     for axes in panels[1:]:
         axes.sharex(panels[0])
         axes.sharey(panels[0])
-    panels[0].set_ylabel(f"Test {METRIC_NAMES[results.metric]}")
     return with_legend(figure)
 
 
 def _quality_panel(axes: Axes, table: pd.DataFrame, results: Results, size: str) -> None:
     metric, keys = results.metric, ["size", "cost"]
     # The full data at equal cost stands at the size of a summary that costs as much.
-    sizes = table[table.form.notna()].drop_duplicates(keys)[[*keys, size]]
-    equal = table[table.method == "equal-cost"].drop(columns=size).merge(sizes, on=keys)
+    equal = table[table.method == "equal-cost"]
+    if size not in keys:
+        sizes = table[table.form.notna()].drop_duplicates(keys)[[*keys, size]]
+        equal = equal.drop(columns=size).merge(sizes, on=keys)
     sized = table[(table["size"] != "full") & (table.method != "equal-cost")]
     points = pd.concat([sized, equal.assign(series="equal-cost")]).sort_values(size, kind="stable")
     for rows, style in _styled(points[np.isfinite(points[metric])], "series"):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from farzi.report.figures import chart_style, new_figure, save, with_legend
+from farzi.report.figures import for_page, new_figure, with_legend
 from farzi.report.templates import render
 from farzi.ridge.storage import RidgeSet
 
@@ -39,17 +39,14 @@ def render_ridge(
     table: pd.DataFrame, sets: dict[str, RidgeSet], about: dict[str, Any], plots: Path
 ) -> str:
     """Fill the page from a row for each trial, and from the `sets` to show by their titles."""
-    with chart_style():
-        quality = save(_quality(table), plots / "quality.png")
-        images = _images(sets)
-        return render(
-            "ridge.html",
-            about=about,
-            sentence=headline(table)[0],
-            rows=table.to_dict("records"),
-            quality=quality,
-            images=images and save(images, plots / "images.png"),
-        )
+    return render(
+        "ridge.html",
+        about=about,
+        sentence=headline(table)[0],
+        rows=table.to_dict("records"),
+        quality=for_page(lambda: _quality(table), plots / "quality.png"),
+        images=for_page(lambda: _images(sets), plots / "images.png"),
+    )
 
 
 def _quality(table: pd.DataFrame) -> Figure:

@@ -1,5 +1,6 @@
 """Running independent jobs side by side on the cores at hand."""
 
+import itertools
 import os
 import pickle
 import sys
@@ -7,7 +8,8 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -39,13 +41,15 @@ class Job(NamedTuple, Generic[T]):
     """It is true for a job so short that a report of the whole work's progress should skip it."""
 
 
-def share_cores(workers: int | None, threads: int | None, on_gpu: bool) -> tuple[int, int]:
+def share_cores(workers: int | None, threads: int | None, cards: int = 0) -> tuple[int, int]:
     """Return how many jobs run at once, and the threads of each.
 
-    By default jobs on a GPU take turns. The threads do not depend on the number of jobs, because
-    they change a result's rounding, and a job must give the same result in any company.
+    By default each of `cards` GPUs has one job. The threads do not depend on the number of jobs,
+    because they change a result's rounding, and a job must give the same result in any company.
     """
-    if workers == 1 or (workers is None and on_gpu):
+    if workers is None and cards:
+        workers = cards if find_spec("joblib") else 1
+    if workers == 1:
         return 1, threads or torch.get_num_threads()
     from joblib import cpu_count  # A bare GPU host does not get this far.
 
@@ -59,7 +63,7 @@ def run_jobs(
     workers: int | None,
     progress: Progress,
     *,
-    on_gpu: bool = False,
+    cards: int = 0,
     threads: int | None = None,
 ) -> list[T]:
     """Run the jobs, the longest first, and return their results in the order given.
@@ -67,13 +71,13 @@ def run_jobs(
     Each worker is a process. Jobs that cannot be sent to one, such as those of a model that holds
     an open file, take turns in this process.
     """
-    workers, threads = share_cores(workers, threads, on_gpu)
+    workers, threads = share_cores(workers, threads, cards)
     shares = np.array([job.cost for job in jobs]) / sum(job.cost for job in jobs)
     if min(workers, len(jobs)) > 1:
         from joblib.externals.loky.process_executor import TerminatedWorkerError
 
         try:
-            return _run_in_pool(jobs, shares, min(workers, len(jobs)), threads, progress)
+            return _run_in_pool(jobs, shares, min(workers, len(jobs)), threads, cards, progress)
         except TerminatedWorkerError as error:
             raise PassingFault(
                 "A worker was killed, perhaps for want of memory. Run the same command to go on, "
@@ -103,6 +107,7 @@ def _run_in_pool(
     shares: NDArray[np.float64],
     workers: int,
     threads: int,
+    cards: int,
     progress: Progress,
 ) -> list[T]:
     import joblib
@@ -126,7 +131,7 @@ def _run_in_pool(
                 "loky", inner_max_num_threads=threads, initializer=_start, initargs=setting
             ):
                 pool = joblib.Parallel(workers, batch_size=1, pre_dispatch="n_jobs", mmap_mode="c")
-                results = pool(joblib.delayed(_work)(jobs[i], board, i) for i in order)
+                results = pool(joblib.delayed(_work)(jobs[i], board, i, cards) for i in order)
         finally:
             finished.set()
             reporter.join()
@@ -138,12 +143,28 @@ def _start(parent: int, *setting: object) -> None:
     follow_parent(parent)
 
 
-def _work(job: Job[T], board: Path, index: int) -> T:
+def _work(job: Job[T], board: Path, index: int, cards: int) -> T:
     done = np.memmap(board, dtype=np.float64, mode="r+")
 
     def report(share: float) -> None:
         done[index] = share
 
-    result = job.run(progress=report)
+    with _own_card(board, cards):
+        result = job.run(progress=report)
     report(1.0)
     return result
+
+
+@contextmanager
+def _own_card(board: Path, cards: int) -> Iterator[None]:
+    """Take the first free seat, and make its card the one that `cuda` means in this process."""
+    for seat in itertools.count():
+        with suppress(FileExistsError):
+            (taken := board.with_name(f"seat-{seat}")).touch(exist_ok=False)
+            break
+    try:
+        if cards > 1:
+            torch.cuda.set_device(seat % cards)
+        yield
+    finally:
+        taken.unlink(missing_ok=True)

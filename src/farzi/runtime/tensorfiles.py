@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import save, save_file
 from torch import Tensor
 
 from farzi.errors import FarziError, require
@@ -18,24 +18,40 @@ TREE_VERSION = 1
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
-    """Write a safetensors file whose bytes depend on its content alone."""
-    pieces = encoded(tensors, metadata)
-    with atomic(path) as temporary, temporary.open("wb") as file:
-        file.writelines(pieces)
+    """Write a safetensors file whose bytes depend on its content alone.
 
-
-def encoded(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> list[bytes | memoryview]:
-    """Return a safetensors file's bytes, in pieces.
-
-    The library orders metadata at random, so the header is made here, with sorted keys.
+    The library orders metadata at random, so its header is written over with the keys sorted.
     """
-    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    content = memoryview(save(own))
-    end = 8 + int.from_bytes(content[:8], "little")
-    entries = {**json.loads(bytes(content[8:end])), "__metadata__": metadata}
-    header = json.dumps(entries, sort_keys=True, separators=(",", ":")).encode()
-    header += b" " * (-len(header) % 8)
-    return [len(header).to_bytes(8, "little"), header, content[end:]]
+    with atomic(path) as temporary:
+        temporary.touch()
+        mode = temporary.stat().st_mode
+        try:
+            save_file(_separate(tensors), temporary, metadata)
+        except SafetensorError as error:
+            raise OSError(0, str(error)) from error
+        temporary.chmod(mode)  # The library's own file is for its owner alone.
+        with temporary.open("r+b") as file:
+            length = int.from_bytes(file.read(8), "little")
+            entries = json.loads(file.read(length))
+            header = json.dumps(entries, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+            file.seek(8)
+            file.write(header.encode().ljust(length))
+
+
+def encoded_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> int:
+    """Return the size of the file that `write_tensors` writes."""
+    return len(save(_separate(tensors), metadata))
+
+
+def _separate(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Copy only the tensors that share their memory, which the library would refuse."""
+    own, seen = {}, set()
+    for name, tensor in tensors.items():
+        plain = tensor.detach().cpu().contiguous()
+        storage = plain.untyped_storage().data_ptr()
+        own[name] = plain.clone() if storage in seen else plain
+        seen.add(storage)
+    return own
 
 
 def read_tensors(path: Path, what: str, version: int) -> tuple[dict[str, Tensor], dict[str, str]]:

@@ -11,7 +11,8 @@ from farzi.models.model import Predictor, window_starts
 from farzi.runtime.devices import to_device
 from farzi.scoring.metrics import Scores, headline_metric
 
-_SCORES = 1 << 19  # About this many are ranked at once, so that they stay in the cache.
+# About this many are ranked at once: what stays in a CPU's cache, or keeps a GPU busy.
+_CPU_SCORES, _GPU_SCORES = 1 << 19, 1 << 26
 _FEWEST_ROWS = 16
 _CHECK_TARGETS = 10_000
 
@@ -27,7 +28,7 @@ def rank_targets(scores: Tensor, targets: Tensor, seen: tuple[Tensor, Tensor] | 
     own = scores.gather(1, targets[:, None])
     ranked = torch.full_like(own[:, 0], scores.shape[1])
     if seen is not None:
-        scores[seen] = torch.nan  # It compares as false.
+        scores.index_put_(seen, scores.new_full((), torch.nan))  # It compares as false.
         ranked -= scores.isnan().sum(dim=1, dtype=torch.int32)
     rank = (scores >= own).sum(dim=1, dtype=torch.int32).to(own.dtype)
     rank = rank.masked_fill(scores.gather(1, targets[:, None])[:, 0].isnan(), torch.inf)
@@ -96,7 +97,8 @@ class Evaluator:
         return self._ranked((every[rows], rule(every[rows])) for rows in self._slices(len(every)))
 
     def _slices(self, count: int) -> Iterator[slice]:
-        size = max(_FEWEST_ROWS, _SCORES // self.dataset.vocabulary_size)
+        scores = _CPU_SCORES if self.device.type == "cpu" else _GPU_SCORES
+        size = max(_FEWEST_ROWS, scores // self.dataset.vocabulary_size)
         return (slice(first, first + size) for first in range(0, count, size))
 
     @torch.no_grad()

@@ -1,6 +1,6 @@
 """A summary as a PyTorch dataset, with its loss."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,11 +8,13 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from farzi.errors import require
+from farzi.losses.top import top_cross_entropies
 from farzi.models.numbering import Numbering
+from farzi.summaries.sparse import SparseTargets
 from farzi.summaries.storage import SummarySource, as_summary
 
 
-class SummaryDataset(Dataset[tuple[Tensor, Tensor]]):
+class SummaryDataset(Dataset[tuple[Tensor, Any]]):
     """Pairs `(inputs, targets)` for a model that predicts the next token at every position.
 
     `targets` is (length, tokens): one distribution a position, and zeros where the position is
@@ -28,6 +30,9 @@ class SummaryDataset(Dataset[tuple[Tensor, Tensor]]):
             name, as `boundary` or `<boundary>`. By default, a token's number is its place in
             `summary.vocabulary`.
         tokens: your model's number of outputs; by default, one more than the highest number.
+        sparse: for a summary with sparse targets, give `targets` as a pair of (length, top)
+            tensors: the likeliest tokens and their probabilities. `summary_loss` then takes the
+            other tokens as one class, which teaches better than any sharing out of their mass.
 
     Example:
         >>> inputs, targets = farzi.SummaryDataset("summary.safetensors")[0]
@@ -40,6 +45,7 @@ class SummaryDataset(Dataset[tuple[Tensor, Tensor]]):
         summary: SummarySource,
         numbering: Mapping[Any, int] | None = None,
         tokens: int | None = None,
+        sparse: bool = False,
     ) -> None:
         self.summary = summary = as_summary(summary)
         self._rows = summary.in_rows(summary.recipe.context).to("cpu", torch.float32)
@@ -50,12 +56,21 @@ class SummaryDataset(Dataset[tuple[Tensor, Tensor]]):
             numbers.max() < self.tokens,
             f"numbering must lie from 0 to {self.tokens - 1}, the model's last output.",
         )
+        require(
+            not sparse or (summary.top and len(set(numbers)) == len(numbers)),
+            "sparse needs a summary with sparse targets, and a number of its own for each id.",
+        )
+        self._sparse = sparse
 
     def __len__(self) -> int:
         return len(self._used)
 
-    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, index: int) -> tuple[Tensor, Any]:
         rows, row = self._rows, int(self._used[index])
+        if self._sparse and isinstance(rows.targets, SparseTargets):
+            used = torch.arange(rows.size.length)[:, None] < rows.lengths[row]
+            top = self._numbers[rows.targets.tokens[row]], rows.targets.probabilities[row] * used
+            return self._numbers[rows.inputs()[row]], top
         chances = rows.distributions_of(row)
         chances[rows.lengths[row] :] = 0
         chances = chances.new_zeros(len(chances), self.tokens).index_add_(1, self._numbers, chances)
@@ -64,12 +79,12 @@ class SummaryDataset(Dataset[tuple[Tensor, Tensor]]):
         return self._numbers[rows.tokens[row]], chances
 
 
-def summary_loss(logits: Tensor, targets: Tensor) -> Tensor:
+def summary_loss(logits: Tensor, targets: Tensor | Sequence[Tensor]) -> Tensor:
     """Return the mean cross-entropy over the positions in use.
 
     Args:
         logits: your model's output, as (batch, length, tokens).
-        targets: a batch of `SummaryDataset`'s targets, of the same shape.
+        targets: a batch of `SummaryDataset`'s targets, of the same shape; or its sparse pair.
 
     Example:
         >>> loader = torch.utils.data.DataLoader(farzi.SummaryDataset(summary), batch_size=4)
@@ -78,6 +93,11 @@ def summary_loss(logits: Tensor, targets: Tensor) -> Tensor:
         >>> round(farzi.summary_loss(guesses, targets).exp().item())
         60
     """
+    if not isinstance(targets, Tensor):
+        tokens, probabilities = targets
+        return top_cross_entropies(logits.float(), tokens, probabilities)[
+            probabilities.any(dim=-1)
+        ].mean()
     require(
         logits.shape == targets.shape,
         f"logits are {tuple(logits.shape)} but targets are {tuple(targets.shape)}: score every "

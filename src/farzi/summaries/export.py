@@ -1,9 +1,11 @@
 """Drawing ordinary training rows from a summary, for trainers that take no soft targets."""
 
+import json
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 
@@ -17,10 +19,11 @@ from numpy.typing import NDArray
 
 from farzi.data.dataset import Integers, spans
 from farzi.errors import require
-from farzi.runtime.files import atomic
+from farzi.runtime.files import atomic, write_text
 from farzi.runtime.settings import checked
 from farzi.summaries.storage import SummarySource, as_summary
 from farzi.summaries.summary import Summary
+from farzi.summaries.text import texts_of
 
 ROWS_A_POSITION = 100
 MOST_ROWS = 1_000_000_000
@@ -39,7 +42,8 @@ def export(
     """Write `rows` rows of a prefix and a target drawn for it, and return their number.
 
     The ending of `out` sets the format: `.parquet`, `.csv`, or RecBole's `.inter`. Rows are spread
-    evenly over the summary's positions, 100 each by default, and are not shuffled.
+    evenly over the summary's positions, 100 each by default, and are not shuffled. For a summary
+    of text, `.jsonl` writes its inputs instead, as one `{"text": ...}` a line, with no labels.
 
     Example:
         >>> farzi.export(summary, "rows.csv", rows=1000)
@@ -49,10 +53,15 @@ def export(
     rows = checked("rows", rows, int | None)
     require(checked("seed", seed, int) >= 0, "seed must not be negative.")
     require(
-        out.suffix in (".parquet", ".csv", ".inter"), f"{out}: end it .parquet, .csv or .inter."
+        out.suffix in (".parquet", ".csv", ".inter", ".jsonl"),
+        f"{out}: end it .parquet, .csv or .inter; or .jsonl for text.",
     )
     require(rows is None or 0 < rows <= MOST_ROWS, f"rows must lie from 1 to {MOST_ROWS:,}.")
     summary = as_summary(summary)
+    if out.suffix == ".jsonl":
+        lines = [json.dumps({"text": text}) + "\n" for text in islice(texts_of(summary), rows)]
+        write_text(out, "".join(lines))
+        return len(lines)
     names = summary.token_names()
     spaced = [
         name for name in names if re.search(r"\s" if out.suffix == ".csv" else r'[\s"]', name)
@@ -107,7 +116,12 @@ def draw_rows(summary: Summary, rows: int | None, seed: int) -> Iterator[pa.Reco
 
 
 def is_export_file(path: Path) -> bool:
-    """Tell from its columns whether a file is one that `export` wrote."""
+    """Tell from its columns whether a file is one that `export` wrote.
+
+    Plain text never counts as one, since a user's own texts look just the same.
+    """
+    if path.suffix == ".jsonl":
+        return False
     if path.suffix == ".parquet":
         with suppress(pa.ArrowException):
             return bool(pq.read_schema(path).names == _SCHEMA.names)

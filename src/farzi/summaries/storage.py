@@ -11,16 +11,17 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from farzi.errors import FarziError, require
-from farzi.runtime.tensorfiles import encoded, read_tensors, write_tensors
+from farzi.runtime.tensorfiles import encoded_bytes, read_tensors, write_tensors
 from farzi.summaries.quantized import INT8_FACTORS, Int8Targets
 from farzi.summaries.recipe import Recipe
+from farzi.summaries.sparse import SPARSE_TARGETS, SparseTargets
 from farzi.summaries.summary import Summary
-from farzi.summaries.targets import FactoredTargets
+from farzi.summaries.targets import FactoredTargets, Targets
 
 FORMAT_VERSION = 1
 VOCABULARY_TENSOR = "vocabulary-tensor"
 """This feature moves the vocabulary's JSON into a tensor of bytes, where it is too long."""
-KNOWN_FEATURES = frozenset({VOCABULARY_TENSOR, INT8_FACTORS})
+KNOWN_FEATURES = frozenset({VOCABULARY_TENSOR, INT8_FACTORS, SPARSE_TARGETS})
 
 SummarySource = Summary | str | PathLike[str]
 
@@ -43,17 +44,18 @@ def save_summary(summary: Summary, path: str | PathLike[str]) -> None:
 
 def file_bytes(summary: Summary) -> int:
     """Return the size of the file that `save_summary` writes."""
-    return sum(map(len, encoded(*_contents(summary))))
+    return encoded_bytes(*_contents(summary))
 
 
 def _contents(summary: Summary) -> tuple[dict[str, Tensor], dict[str, str]]:
     indices, features = {"lengths": summary.lengths}, []
     if summary.tokens is not None:
         indices["tokens"] = summary.tokens
-    if isinstance(summary.targets, Int8Targets):
-        features.append(INT8_FACTORS)
+    sparse = isinstance(summary.targets, SparseTargets)
+    if sparse or isinstance(summary.targets, Int8Targets):
+        features.append(SPARSE_TARGETS if sparse else INT8_FACTORS)
         indices = {name: _narrowed(tensor) for name, tensor in indices.items()}
-    tensors = {**summary.factors.stored(), **indices}
+    tensors = {**(summary.targets if sparse else summary.factors).stored(), **indices}
     structured = {
         "vocabulary": summary.vocabulary,
         "special_tokens": summary.special_tokens,
@@ -63,7 +65,7 @@ def _contents(summary: Summary) -> tuple[dict[str, Tensor], dict[str, str]]:
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "form": summary.form,
-        "temperature": repr(summary.temperature),
+        "temperature": repr(1.0 if sparse else summary.temperature),
         **{key: json.dumps(value, separators=(",", ":")) for key, value in structured.items()},
     }
     if len(json.dumps(metadata)) > _HEADER_BYTES:
@@ -134,9 +136,12 @@ def _assemble(tensors: dict[str, Tensor], metadata: dict[str, str], features: se
     parsed["recipe"] = stored_recipe(parsed["recipe"], "recipe")
     tokens = tensors["tokens"] if metadata["form"] == "labelled" else None
     temperature = parsed.pop("temperature")
-    targets = FactoredTargets(tensors["latent"], tensors["decoder"], temperature)
-    if INT8_FACTORS in features:
+    if SPARSE_TARGETS in features:
+        targets: Targets = SparseTargets.from_stored(tensors)
+    elif INT8_FACTORS in features:
         targets = Int8Targets.from_stored(tensors, temperature)
+    else:
+        targets = FactoredTargets(tensors["latent"], tensors["decoder"], temperature)
     return _checked(Summary(lengths=tensors["lengths"], tokens=tokens, targets=targets, **parsed))
 
 
@@ -153,7 +158,8 @@ def stored_recipe(stored: object, name: str) -> Recipe:
 
 def _checked(summary: Summary) -> Summary:
     """Refuse a summary whose parts do not fit, and give the others their usual types."""
-    summary.factors.check()
+    summary.targets.check()
+    require(summary.tokens is not None or not summary.top, "a tied summary cannot be sparse.")
     size, count, ids = summary.size, summary.targets.vocabulary_size, summary.vocabulary
     require(
         isinstance(ids, list) and len(ids) == count,

@@ -12,6 +12,7 @@ from farzi.models.numbering import token_names
 from farzi.runtime.tensorfiles import tensors_digest
 from farzi.summaries.quantized import Int8Targets
 from farzi.summaries.recipe import Recipe
+from farzi.summaries.sparse import SparseTargets
 from farzi.summaries.targets import FactoredTargets, Targets
 
 _BLOCK_POSITIONS = 256
@@ -29,7 +30,7 @@ class Summary:
 
     In the labelled form, `tokens` holds the inputs, and each position's distribution is its target.
     In the tied form there are no tokens: each distribution is an input, and the next its target.
-    The distributions are `softmax(latent @ decoder / temperature)`.
+    The distributions are `softmax(latent @ decoder / temperature)`, unless the targets are sparse.
 
     Args:
         latent: the factor for the positions, as (sequences, length, rank).
@@ -86,7 +87,10 @@ class Summary:
     def factors(self) -> FactoredTargets:
         """Return the targets, which must be factored."""
         if not isinstance(self.targets, FactoredTargets):
-            raise FarziError("This summary is a sample of real events, and has no factors.")
+            held = (
+                f"lists {self.top} tokens a position" if self.top else "is a sample of real events"
+            )
+            raise FarziError(f"This summary {held}, and has no factors.")
         return self.targets
 
     @property
@@ -108,6 +112,16 @@ class Summary:
     def rank(self) -> int:
         """Return the inner size of the factors."""
         return len(self.decoder)
+
+    @property
+    def top(self) -> int | None:
+        """Return how many tokens each position lists, or None unless the targets are sparse."""
+        return self.targets.tokens.shape[2] if isinstance(self.targets, SparseTargets) else None
+
+    @property
+    def encoding(self) -> dict[str, int | None]:
+        """Return its `rank` and its `top`, of which one is None."""
+        return {"rank": None if self.top else self.rank, "top": self.top}
 
     @property
     def form(self) -> Literal["tied", "labelled"]:
@@ -166,6 +180,12 @@ class Summary:
     def distributions_of(self, sequence: int) -> Tensor:
         """Return one sequence's distributions, as (length, vocabulary)."""
         return self.targets.rearranged(lambda tensor: tensor[sequence, None]).distributions()[0]
+
+    def sparse(self, top: int) -> "Summary":
+        """Return it with only the `top` likeliest tokens of each target, and the rest as one."""
+        require(self.tokens is not None, "Only a labelled summary can have sparse targets.")
+        rows = (self.distributions_of(row)[None] for row in range(self.size.sequences))
+        return replace(self, targets=SparseTargets.joined(SparseTargets.of(x, top) for x in rows))
 
     def inputs(self) -> Tensor:
         """Return the input at each position: in the tied form, its likeliest token."""

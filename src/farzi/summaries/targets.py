@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from farzi.errors import require
+from farzi.errors import FarziError, require
 from farzi.losses.kernels import block_rows
 from farzi.losses.logits import Logits
 from farzi.losses.sampled import Candidates
@@ -41,6 +41,14 @@ class Targets(ABC):
     @abstractmethod
     def tensors(self) -> dict[str, Tensor]:
         """Return the tensors that hold the targets, by name."""
+
+    def stored(self) -> dict[str, Tensor]:
+        """Return the tensors that a file holds."""
+        return self.tensors()
+
+    @abstractmethod
+    def check(self) -> None:
+        """Refuse targets that a summary file cannot hold."""
 
     @abstractmethod
     def rearranged(self, arrange: Callable[[Tensor], Tensor]) -> Self:
@@ -99,10 +107,6 @@ class FactoredTargets(Targets):
     def tensors(self) -> dict[str, Tensor]:
         """Return the two factors."""
         return {"latent": self.latent, "decoder": self.decoder}
-
-    def stored(self) -> dict[str, Tensor]:
-        """Return the tensors that a file holds."""
-        return self.tensors()
 
     def check(self) -> None:
         """Refuse factors that give no distributions."""
@@ -206,6 +210,10 @@ class HardTargets(Targets):
     def tensors(self) -> dict[str, Tensor]:
         """Return the target tokens."""
         return {"targets": self.tokens}
+
+    def check(self) -> None:
+        """Refuse them all, since a file holds no real events as targets."""
+        raise FarziError("it is a sample of real events, and has no factors.")
 
     def rearranged(self, arrange: Callable[[Tensor], Tensor]) -> Self:
         """Rearrange `tokens`."""

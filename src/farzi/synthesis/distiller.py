@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ import torch
 from farzi.data.dataset import Dataset
 from farzi.errors import require
 from farzi.models.factory import ModelFactory
-from farzi.runtime.devices import memory_advice
+from farzi.runtime.devices import clock, memory_advice
 from farzi.runtime.progress import Progress, portion, silent
 from farzi.runtime.snapshots import Snapshot
 from farzi.scoring.evaluator import Evaluator
@@ -20,6 +19,7 @@ from farzi.synthesis.objectives import choose_objective
 from farzi.synthesis.refinement import History, refine
 from farzi.synthesis.settings import Distillation, check_context
 from farzi.synthesis.starts import start_summary
+from farzi.synthesis.writing import written_summary
 from farzi.training.teachers import Ensemble, Teacher
 from farzi.version import VERSION
 
@@ -44,7 +44,7 @@ def distill_summary(
     `most_rank` is as in `start_summary`. Refinement trains `students`; or else a mix of small
     models if it takes whole trainings, and the teachers' own models if it takes windows.
     """
-    started = perf_counter()
+    started = clock(device)
     check_teachers(teachers, settings)
     ensemble, history = Ensemble(teachers, device), History()
     validation = Evaluator.for_checks(dataset, masked, device)
@@ -53,12 +53,17 @@ def distill_summary(
         "recipe.candidates"
     ):
         part = _START_SHARE if settings.refined else 1.0
-        summary = start_summary(dataset, ensemble, settings, most_rank, portion(progress, 0, part))
+        if teachers[0].factory.pretrained:
+            writer, saved = ensemble.models[0], snapshot or Snapshot()
+            summary = written_summary(dataset, writer, settings, progress, saved)
+        else:
+            early = portion(progress, 0, part)
+            summary = start_summary(dataset, ensemble, settings, most_rank, early)
         require(
-            summary.latent.isfinite().all() and summary.decoder.isfinite().all(),
+            all(tensor.isfinite().all() for tensor in summary.targets.tensors().values()),
             "The teachers' predictions give no summary: they are not finite, or all the same.",
         )
-        starting, start, gains = perf_counter() - started, summary, {}
+        starting, start, gains = clock(device) - started, summary, {}
         if settings.refined:
             whole = settings.whole_trainings
             if whole and not students:
@@ -122,6 +127,7 @@ def _provenance(
         "data_hash": dataset.digest,
         "split": dataset.split,
         **{key: dataset.origin.get(key) for key in ("reading", "filters")},
+        **{key: dataset.origin[key] for key in {"tokenizer"} & dataset.origin.keys()},
         "settings": asdict(settings),
         "teachers": [asdict(teacher.factory.architecture) for teacher in teachers],
         "teacher_bytes": 4 * teachers[0].factory.parameters,

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from time import perf_counter
 
 import torch
 from torch import Tensor
 
 from farzi.engine.optimizers import Adam
-from farzi.runtime.devices import seeded
+from farzi.runtime.devices import clock, seeded
 from farzi.runtime.progress import Progress
 from farzi.runtime.snapshots import Snapshot
 from farzi.scoring.metrics import Check, signed
@@ -93,16 +92,16 @@ def refine(
         best, history = saved["best"].to(objective.device), History(**saved["history"])
         objective.load_state_dict(saved["objective"])
     else:
-        started = perf_counter()
+        started = clock(objective.device)
         best = torch.cat([start.latent.ravel(), start.decoder.ravel()])
         vectors = best, torch.zeros_like(best), torch.zeros_like(best)
         history = History(last_step=loop.steps)
         history.note(validate(start), metric)
-        history.seconds = perf_counter() - started
+        history.seconds = clock(objective.device) - started
 
     draws = SummaryBatches.of(start, objective.recipe, unrolled=True).draws
     while (step := len(history.norms)) < history.last_step and not history.warning:
-        started = perf_counter()
+        started = clock(objective.device)
         flat = vectors[0].detach().requires_grad_()
         with seeded(objective.step_seed(step), objective.device), torch.enable_grad():
             batches = SummaryBatches.of(
@@ -125,7 +124,7 @@ def refine(
             if history.note(validate(summary_of(vectors[0])), metric):
                 best = vectors[0]
             history.last_step = min(history.last_step, _end(loop, history, checks))
-        history.seconds += perf_counter() - started
+        history.seconds += clock(objective.device) - started
         if snapshot.due(final=step + 1 == history.last_step):
             state = {"vectors": vectors, "best": best, "history": asdict(history)}
             snapshot.save({**state, "objective": objective.state_dict()})

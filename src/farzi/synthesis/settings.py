@@ -177,6 +177,7 @@ class Distillation:
     inputs: Inputs = "generated"
     quality: float | None = None
     student_steps: int | None = None
+    top: int | None = None
 
     def __post_init__(self) -> None:
         require(self.method in FORMS, f"Unknown method {self.method!r}: use {', '.join(FORMS)}.")
@@ -195,6 +196,11 @@ class Distillation:
         require(
             self.quality is None or not self.sized,
             f"quality chooses the size, so it cannot go with size {self.size}. Leave one out.",
+        )
+        require(self.top is None or self.top > 0, "top must be above 0.")
+        require(
+            self.top is None or (self.form == "labelled" and self.precision != "int8"),
+            "top needs the labelled form, with a precision of float32 or float16.",
         )
         if self.student_steps is not None:
             require(self.student_steps > 0, "student_steps must be above 0.")

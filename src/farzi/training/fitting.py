@@ -3,7 +3,6 @@
 import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from farzi.engine.layout import Weights
 from farzi.models.architecture import Architecture
 from farzi.models.factory import ModelFactory
 from farzi.models.model import Model
-from farzi.runtime.devices import memory_advice
+from farzi.runtime.devices import clock, memory_advice
 from farzi.runtime.progress import Progress, silent
 from farzi.runtime.snapshots import Snapshot
 from farzi.runtime.tensorfiles import read_tree, write_tree
@@ -21,7 +20,7 @@ from farzi.scoring.metrics import signed
 from farzi.summaries.recipe import Recipe
 from farzi.summaries.summary import Summary
 from farzi.training.batches import batches_of
-from farzi.training.loop import MEMORY_ADVICE, STEPS_AT_ONCE, Trainer
+from farzi.training.loop import MEMORY_ADVICE, Trainer
 
 CHECKS = 8
 
@@ -115,19 +114,22 @@ def fit(
         model = factory.build(batches.context, seed, device, recipe.dropout_scale)
         trainer = Trainer(model, batches, recipe, seed)
         described = factory.architecture, recipe, batches.context, seed, steps
-        run = Trajectory(*described, [model.state_dict()], validation.metric, [], 0.0)
+        start = model.state_dict() if keep_all else {}
+        run = Trajectory(*described, [start], validation.metric, [], 0.0)
         if saved := snapshot.load():
             run = Trajectory.from_tree(saved["run"])
+            if not saved["trainer"]:
+                return run
             trainer.load_state_dict(saved["trainer"])
         while trainer.step < recipe.steps:
-            started, check = perf_counter(), steps[len(run.checkpoints)]
-            trainer.train(min(STEPS_AT_ONCE, check - trainer.step))
-            run = replace(run, seconds=run.seconds + perf_counter() - started)
+            started, check = clock(device), steps[len(run.checkpoints)]
+            trainer.train(min(trainer.steps_at_once, check - trainer.step))
+            run = replace(run, seconds=run.seconds + clock(device) - started)
             if trainer.step == check:
                 run.checkpoints.append(model.state_dict())
                 run.curve.append(validation.score(model).value(validation.metric))
                 run = run if keep_all else run.keeping(run.best, len(run.curve))
-            if snapshot.due(final=trainer.step == recipe.steps):
-                snapshot.save({"run": run.as_tree(), "trainer": trainer.state_dict()})
+            if snapshot.due(final=(final := trainer.step == recipe.steps)):
+                snapshot.save({"run": run.as_tree(), "trainer": not final and trainer.state_dict()})
             progress(trainer.step / recipe.steps)
     return run

@@ -21,10 +21,9 @@ from farzi.summaries.storage import SummarySource, as_summary
 from farzi.summaries.targets import Batch
 from farzi.training.batches import Batches, SummaryBatches, check_reads
 
-STEPS_AT_ONCE = 25
-"""This many steps are taken between reports of progress."""
 MEMORY_ADVICE = "the recipe's batch_events or context, or set its candidates"
 
+_STEPS_AT_ONCE, _WEIGHTS_AT_ONCE = 25, 10**8
 _EPS = 1e-8  # This is AdamW's default.
 
 
@@ -77,7 +76,7 @@ def train(
         batches = SummaryBatches.of(summary.to(adapted.device), recipe)
         trainer = Trainer(adapted, batches, recipe, int(seed))
         while trainer.step < recipe.steps:
-            trainer.train(min(STEPS_AT_ONCE, recipe.steps - trainer.step))
+            trainer.train(min(trainer.steps_at_once, recipe.steps - trainer.step))
             progress(trainer.step / recipe.steps)
     if not all(weight.isfinite().all() for weight in adapted.trainable().values()):
         adapted.load_state_dict(before)
@@ -104,6 +103,9 @@ class Trainer:
         self._batches, self._recipe, self._seed = batches, recipe, seed
         parameters = list(model.trainable().values())
         require(parameters, "The model has no weight to train: all are frozen.")
+        affordable = _WEIGHTS_AT_ONCE // sum(parameter.numel() for parameter in parameters)
+        self.steps_at_once = min(max(affordable, 1), _STEPS_AT_ONCE)
+        """This many steps are taken between reports of progress."""
         fused = model.device.type in ("cpu", "cuda") and not any(map(torch.is_complex, parameters))
         decay, betas = recipe.weight_decay, recipe.betas
         self._optimizers = (

@@ -46,9 +46,9 @@ class Ensemble:
 
     def __init__(self, teachers: Sequence[Teacher], device: torch.device) -> None:
         self.teachers, self.device = teachers, device
-        self._models = [teacher.model(device) for teacher in teachers]
+        self.models = [teacher.model(device) for teacher in teachers]
         self._weights = [teacher.weight for teacher in teachers]
-        self.context = max(model.context for model in self._models)
+        self.context = max(model.context for model in self.models)
         """This is the most events that any of the teachers reads at once."""
 
     def reading(self, context: int) -> "Ensemble":
@@ -60,14 +60,14 @@ class Ensemble:
     @property
     def block_positions(self) -> int:
         """Return how many positions it can score at once in modest memory."""
-        return min(model.block_positions for model in self._models)
+        return min(model.block_positions for model in self.models)
 
     @torch.no_grad()
     def predict(self, tokens: Tensor) -> Logits:
         """Score what follows each of `tokens` (sequences, length), with the positions flattened."""
         rows = max(1, self.block_positions // tokens.shape[1])
         blocks = (
-            mean_logits([model.predict(block) for model in self._models], self._weights)
+            mean_logits([model.predict(block) for model in self.models], self._weights)
             for block in tokens.split(rows)
         )
         first = next(blocks)  # Each block has a table of its own, of which only this one is kept.

@@ -19,6 +19,7 @@ from farzi.data.readers.ordering import to_corpus
 from farzi.data.readers.settings import Findings, Reading
 from farzi.data.readers.tables import table_events
 from farzi.errors import FarziError, require
+from farzi.runtime.hub import is_pretrained
 
 
 def as_paths(data: Any) -> list[Path] | None:
@@ -76,5 +77,7 @@ def _file_events(source: Source, collector: Collector) -> Iterator[Events]:
         yield from table_events(records.json_rows(lines.lines_of(chunks), collector), collector)
     elif shape.format == "netflix":
         yield from lines.netflix_events(lines.lines_of(chunks), collector)
+    elif shape.format == "text" and is_pretrained(reading.tokenizer):
+        yield from lines.running_text(source.chunks(encoding, SAMPLE_CHARACTERS), collector)
     else:
         yield from lines.sequence_events(lines.lines_of(chunks), shape, collector)

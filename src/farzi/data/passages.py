@@ -1,0 +1,94 @@
+"""Running text in a pretrained model's own tokens, cut into passages that can be held out."""
+
+import json
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from farzi.data.dataset import Corpus
+from farzi.data.splits import Split
+from farzi.errors import require
+from farzi.runtime.files import settings_digest
+from farzi.runtime.hub import load_part, model_config
+
+LONGEST_PASSAGE = 512
+
+_SHORTEST_PASSAGE, _PASSAGES = 64, 400
+_HELD_OUT_TOKENS = 12_000  # A large model takes about as long to score as to train.
+_PROBE = "Dr. O'Neil paid  $1,250.50\n\tfor the NAÏVE café's 東京 e-mails."
+
+
+@dataclass(frozen=True)
+class ModelTokenizer:
+    """The tokenizer of a pretrained model."""
+
+    name: str
+    backend: Any
+    """This is its `tokenizers.Tokenizer`."""
+    special_tokens: dict[str, int]
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        """Return the ids of each text, with no special token added."""
+        return [each.ids for each in self.backend.encode_batch(texts, add_special_tokens=False)]
+
+    @cached_property
+    def vocabulary(self) -> list[str | None]:
+        """Return the token of each id."""
+        highest = max(self.backend.get_vocab().values())
+        return [self.backend.id_to_token(number) for number in range(highest + 1)]
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """Return its name, a hash that only a like tokenizer shares, and how it writes text."""
+        return {
+            "name": self.name,
+            "hash": settings_digest([self.vocabulary, self.encode([_PROBE])]),
+            "decoder": json.loads(self.backend.to_str())["decoder"],
+        }
+
+
+@cache
+def model_tokenizer(name: str) -> ModelTokenizer:
+    """Load the tokenizer of `hf:NAME`."""
+    model_config(name)
+    loaded = load_part("AutoTokenizer", name)
+    backend: Any = getattr(loaded, "backend_tokenizer", None)
+    require(
+        backend and backend.get_vocab_size() > len(loaded.all_special_ids),
+        f"{name} has no tokenizer that Farzi can use. Save a tokenizer.json beside its weights.",
+    )
+    backend.no_padding()
+    backend.no_truncation()
+    ids = {role: getattr(loaded, f"{role}_token_id") for role in ("bos", "eos", "unk", "pad")}
+    return ModelTokenizer(name, backend, {role: n for role, n in ids.items() if n is not None})
+
+
+def in_passages(corpus: Corpus, tokenizer: ModelTokenizer) -> Corpus:
+    """Mark each document's ends, and cut it into passages. A passage's id is its document's number.
+
+    The corpus has the tokenizer's ids as its vocabulary, and the result has them as its tokens.
+    """
+    tokens, offsets = np.array(corpus.vocabulary, np.int32)[corpus.tokens], corpus.offsets
+    special = tokenizer.special_tokens
+    for role, places in (("bos", slice(-1)), ("eos", slice(1, None))):
+        if role in special:
+            tokens = np.insert(tokens, offsets[places], special[role])
+            offsets = offsets + np.arange(len(offsets))
+    longest = np.clip(len(tokens) // _PASSAGES, _SHORTEST_PASSAGE, LONGEST_PASSAGE)
+    lengths = np.diff(offsets)
+    counts = -(-lengths // longest)
+    documents = np.repeat(np.arange(len(counts)), counts)
+    turns = np.arange(len(documents)) - np.repeat(np.cumsum(counts) - counts, counts)
+    starts = offsets[documents] + turns * lengths[documents] // counts[documents]
+    ids, edges = list(map(str, documents)), np.append(starts, len(tokens))
+    return Corpus(ids, tokenizer.vocabulary, tokens, edges, None, "text", special)
+
+
+def passage_split(corpus: Corpus, split: Split) -> Split:
+    """Return the split to use. By default it holds out no more than a large model soon scores."""
+    if replace(split, seed=0) != Split():
+        return split
+    share = min(split.test, float(f"{_HELD_OUT_TOKENS / len(corpus.tokens):.2g}"))
+    return Split("user", share, share, split.seed)

@@ -1,0 +1,121 @@
+"""The settings and the rivals that suit a pretrained language model, which is only tuned."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from farzi.data.dataset import Dataset
+from farzi.data.passages import LONGEST_PASSAGE, model_tokenizer
+from farzi.data.readers.settings import Reading
+from farzi.data.samplers import draw_samples
+from farzi.data.sizes import Size
+from farzi.errors import require
+from farzi.experiments import baselines
+from farzi.experiments.baselines import Subject
+from farzi.experiments.tuning import Option
+from farzi.models.pretrained import longest_row, width_of
+from farzi.runtime.hub import is_pretrained
+from farzi.summaries.recipe import Recipe
+from farzi.summaries.summary import Summary
+from farzi.synthesis.settings import Distillation
+
+_ROW, _TOP, _STUDENT_STEPS, _STUDENT_BATCH = 48, 64, 32, 384
+_TEACHER_PASSES, _MOST_TEACHER_STEPS, _TEACHER_BATCH = 2, 200, 768
+_TEACHER_RATE, _STUDENT_RATE = 0.3, 0.3  # Each is divided by the model's width.
+
+
+def pretrained_teacher(teachers: Sequence[object], student: object) -> str | None:
+    """Return the `hf:NAME` that is to teach, if any. A pretrained student teaches by default."""
+    names = [each for each in teachers or [student] if is_pretrained(each)]
+    require(
+        len(teachers) <= 1 or not names,
+        "A pretrained language model teaches alone: give only one teacher.",
+    )
+    if names and is_pretrained(student):
+        check_tokenizer(str(student), model_tokenizer(str(names[0])).identity, "the teacher's")
+    return str(names[0]) if names else None
+
+
+def check_tokenizer(student: str, identity: object, whose: str) -> None:
+    """Refuse a pretrained student whose tokenizer is not the one of this `identity`."""
+    known = identity if isinstance(identity, dict) else {}
+    require(
+        known.get("hash") == model_tokenizer(student).identity["hash"],
+        f"The student {student} has another tokenizer than {whose} "
+        f"({known.get('name', 'Farzi numbered the tokens itself')}), so it would misread every "
+        f"token. Distil with {student} as the teacher, or with a model that shares its tokenizer.",
+    )
+
+
+def reading_for(name: str, reading: Reading) -> Reading:
+    """Return the settings that read text with the tokenizer of `hf:NAME`."""
+    require(
+        reading.format in ("auto", "text"),
+        f"{name} reads text, so format cannot be {reading.format}. For text in a table, name its "
+        "column as item (--item).",
+    )
+    require(
+        reading.tokenizer == "word" or is_pretrained(reading.tokenizer),
+        f"{name} brings its own tokenizer: leave tokenizer (--tokenizer) out.",
+    )
+    return replace(reading, format="text", tokenizer=name)
+
+
+def settings_for(settings: Distillation, teacher: str, student: object) -> Distillation:
+    """Fill in what is not given, so that a student reads the summary once in its few steps."""
+    given = {"rank": settings.rank, "quality": settings.quality}
+    given |= {"method": settings.method != "soft-label", "start": settings.start != "teachers"}
+    for name in filter(given.get, given):
+        require(
+            False,
+            f"{name} {getattr(settings, name)} cannot go with {teacher}, whose summary lists its "
+            "likeliest tokens and is not refined. Use the method soft-label, with size and top.",
+        )
+    own, steps = settings.recipe, settings.student_steps or settings.recipe.steps
+    length = own.context or min(_ROW, longest_row(teacher) or _ROW)
+    rows = (steps or _STUDENT_STEPS) * max(_STUDENT_BATCH // length, 1)
+    size = settings.shape if settings.sized else Size(rows, length)
+    own = replace(own, context=own.context or max(size.length, 3), candidates=own.candidates or 0)
+    length = own.row_length(size)
+    steps = steps or max(math.ceil(size.events / max(_STUDENT_BATCH, length)), _STUDENT_STEPS // 2)
+    batch = max(size.events // steps, _STUDENT_BATCH, length)
+    rate = float(
+        f"{_STUDENT_RATE / width_of(str(student) if is_pretrained(student) else teacher):.2g}"
+    )
+    own = replace(own, lr=own.lr or rate, batch_events=own.batch_events or batch)
+    top = settings.top or _TOP
+    return replace(settings, size=str(size), recipe=own, student_steps=steps, top=top)
+
+
+def tuning_recipe(dataset: Dataset, name: str, context: int, steps: int | None) -> Recipe:
+    """Return the recipe that tunes a pretrained teacher, for two passes or a few hundred steps."""
+    seen = _TEACHER_PASSES * dataset.train_events
+    steps = steps or min(math.ceil(seen / _TEACHER_BATCH), _MOST_TEACHER_STEPS)
+    context = min(context, LONGEST_PASSAGE)
+    batch = max(min(seen // steps, _TEACHER_BATCH), _TEACHER_BATCH // 4, context)
+    dropout = float(steps * batch > dataset.train_events)
+    rate = float(f"{_TEACHER_RATE / width_of(name):.2g}")
+    return Recipe(steps, rate, "short", 0.0, batch, context, 0, dropout)
+
+
+def real_text(dataset: Dataset, summary: Summary | None) -> dict[str, Subject]:
+    """Return all the text and a sample of it, by method, under the summary's own recipe.
+
+    A pretrained model has no recipe that trains it fully, so the full data gets the same steps.
+    """
+    assert summary is not None
+    own = baselines.summary_subject("", summary)
+    recipe, size, cost = summary.recipe, str(summary.size), own.columns["cost"]
+    recipe = replace(recipe, batch_events=round(cost / recipe.steps))
+    samples = draw_samples(dataset, "random", summary.size, [recipe.context], "first")
+    sample = baselines.sample_subject(dataset, "random", size, samples, recipe)
+    equal = baselines.equal_cost_subject(dataset, recipe, own)
+    full = {**equal.columns, "method": "full", "size": "full", "variant": ""}
+    return {
+        "full": Subject("full", [Option(None, recipe)], full),
+        "random": sample._replace(
+            options=[sample.options[0]._replace(recipe=recipe)],
+            columns={**sample.columns, "cost": cost},
+        ),
+        "equal-cost": equal._replace(options=[Option(None, recipe)]),
+    }

@@ -1,0 +1,62 @@
+"""A Hugging Face causal language model as a teacher or a student."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from farzi.data.passages import model_tokenizer
+from farzi.errors import require
+from farzi.runtime.hub import load_part, model_config
+from farzi.runtime.memory import allowances
+
+_COPIES_IN_TRAINING = 6  # They are the weights, their gradients, Adam's two, and two checkpoints.
+
+
+def load_language_model(name: str) -> nn.Module:
+    """Load a new copy of `hf:NAME` in float32, which keeps no cache unless it is asked to."""
+    # Left to itself, the library may fetch kernels from the hub, and those are remote code too.
+    module: nn.Module = load_part(
+        "AutoModelForCausalLM", name, dtype=torch.float32, use_kernels=False
+    )
+    module.config.use_cache = False  # type: ignore[union-attr]
+    return module
+
+
+def check_language_model(
+    name: str, vocabulary: Sequence[str | None], context: int, device: torch.device
+) -> None:
+    """Refuse, before its weights are fetched, a model that cannot train on such rows here."""
+    require(
+        model_tokenizer(name).vocabulary == vocabulary,
+        f"{name} has another tokenizer than the one that this data was read with. Distil with "
+        f"{name} as the teacher; in params.yaml, set ingest.reading.tokenizer to it as well.",
+    )
+    longest = longest_row(name)
+    require(
+        context <= (longest or context),
+        f"Rows of {context:,} tokens are past the context of {name}, which is {longest}. Give a "
+        "size with shorter sequences, or cut them with recipe.context.",
+    )
+    from transformers import AutoModelForCausalLM
+
+    with torch.device("meta"):
+        empty = AutoModelForCausalLM.from_config(model_config(name), trust_remote_code=False)
+    needed = 4 * _COPIES_IN_TRAINING * empty.num_parameters()
+    for free, source, _ in allowances() if device.type == "cpu" else ():
+        require(
+            needed <= free,
+            f"{name} has {empty.num_parameters():,} weights, and needs at least "
+            f"{needed / 1e9:,.1f} GB of memory to train. {source.capitalize()} leaves "
+            f"{max(free, 0) / 1e9:.1f} GB. Name a smaller model.",
+        )
+
+
+def longest_row(name: str) -> int | None:
+    """Return the most tokens that `hf:NAME` reads at once, if it has such a limit."""
+    return getattr(model_config(name).get_text_config(), "max_position_embeddings", None)
+
+
+def width_of(name: str) -> int:
+    """Return the size of the hidden states of `hf:NAME`."""
+    return int(model_config(name).get_text_config().hidden_size)

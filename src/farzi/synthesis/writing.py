@@ -1,0 +1,119 @@
+"""A summary that a pretrained language model writes, and labels as it goes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from farzi.data.dataset import Dataset
+from farzi.data.runs import RealRuns
+from farzi.models.model import Model
+from farzi.runtime.progress import Progress, portion
+from farzi.runtime.snapshots import Snapshot
+from farzi.summaries.sparse import SparseTargets
+from farzi.summaries.summary import Summary, fold
+from farzi.synthesis.settings import Distillation
+from farzi.synthesis.starts import choose_events
+
+_BATCH_POSITIONS, _MOST_ROWS = 4096, 64  # These bound the model's cache, and one step's logits.
+_REDRAWS = 20
+
+
+def written_summary(
+    dataset: Dataset, teacher: Model, settings: Distillation, progress: Progress, snapshot: Snapshot
+) -> Summary:
+    """Let the teacher go on from single tokens, drawn by their frequency in the training text.
+
+    Rows are written in batches, and one that is finished is not written again after a kill.
+    """
+    assert settings.top
+    size, length = settings.shape, settings.recipe.row_length(settings.shape)
+    count = size.sequences * -(-size.length // length)
+    if settings.inputs == "real":
+        rows, real = fold(choose_events(dataset, settings), length), None
+    else:
+        rows, real = torch.zeros(count, length, dtype=torch.long), RealRuns(dataset)
+        rows[:, 0] = _first_tokens(dataset, count, settings.seed)
+    batches, parts = rows.split(min(max(_BATCH_POSITIONS // length, 1), _MOST_ROWS)), []
+    for number, batch in enumerate(batches):
+        if not (saved := snapshot.part(number).load()):
+            random = np.random.default_rng([settings.seed, 4, number])
+            own = portion(progress, number / len(batches), (number + 1) / len(batches))
+            choose = _Drawing(real, random) if real else None
+            targets = _write(teacher, batch, dataset.vocabulary_size, settings.top, choose, own)
+            snapshot.part(number).save(saved := {"rows": batch, "targets": vars(targets)})
+        batch.copy_(saved["rows"])
+        parts.append(SparseTargets(**saved["targets"]))
+
+    def unfolded(tensor: Tensor) -> Tensor:
+        return tensor.reshape(size.sequences, -1, *tensor.shape[2:])[:, : size.length]
+
+    summary = Summary(
+        lengths=torch.full((size.sequences,), size.length),
+        tokens=unfolded(rows),
+        vocabulary=dataset.corpus.vocabulary,
+        special_tokens=dataset.corpus.special_tokens,
+        targets=SparseTargets.joined(parts).rearranged(unfolded),
+    )
+    return replace(summary, recipe=settings.student_recipe(dataset.vocabulary_size))
+
+
+def _first_tokens(dataset: Dataset, count: int, seed: int) -> Tensor:
+    random, cumulative = np.random.default_rng([seed, 5]), np.cumsum(dataset.train_counts)
+    points = (random.permutation(count) + random.random()) / count * cumulative[-1]
+    return torch.from_numpy(np.searchsorted(cumulative, points, side="right"))
+
+
+class _Drawing:
+    """Draws the last token of each row, and again wherever that would complete a real run."""
+
+    def __init__(self, real: RealRuns, random: np.random.Generator) -> None:
+        self._real, self._random = real, random
+
+    def __call__(self, rows: Tensor, chances: Tensor) -> None:
+        tokens, waiting = rows.numpy(), np.arange(len(rows))
+        for _ in range(_REDRAWS):
+            cumulative = chances[waiting].double().cumsum(dim=1)
+            points = torch.from_numpy(1 - self._random.random((len(waiting), 1)))
+            tokens[waiting, -1] = torch.searchsorted(cumulative, points * cumulative[:, -1:])[:, 0]
+            waiting = waiting[self._real.found(tokens[waiting, -self._real.length :]).any(axis=1)]
+            if not len(waiting):
+                break
+            chances[waiting, tokens[waiting, -1]] = 0
+
+
+@torch.no_grad()
+def _write(
+    teacher: Model,
+    rows: Tensor,
+    vocabulary: int,
+    top: int,
+    choose: Callable[[Tensor, Tensor], None] | None,
+    progress: Progress,
+) -> SparseTargets:
+    """Label `rows` a place at a time. With `choose`, all but their first tokens are filled in.
+
+    The library's `generate` runs the loop, since each kind of model has a cache of its own.
+    """
+    from transformers import GenerationConfig
+
+    length, labelled = rows.shape[1], list[SparseTargets]()
+
+    def label(known: Tensor, logits: Tensor) -> Tensor:
+        place, chances = known.shape[1], logits[:, :vocabulary].softmax(dim=1).cpu()
+        labelled[:] = [
+            SparseTargets.joined([*labelled, SparseTargets.of(chances[:, None], top)], 1)
+        ]
+        if choose and place < length:
+            choose(rows[:, : place + 1], chances)
+        progress(place / length)
+        chosen = rows[:, min(place, length - 1), None].to(logits.device)
+        return torch.zeros_like(logits).scatter_(1, chosen, 1)
+
+    module, first = teacher.module.eval(), rows[:, :1].to(teacher.device)
+    # The publisher's own settings would end rows early, and bend the probabilities.
+    module.generation_config = GenerationConfig(max_new_tokens=length, use_cache=True)
+    module.generate(first, attention_mask=torch.ones_like(first), logits_processor=[label])  # type: ignore[operator]
+    return labelled[0]
