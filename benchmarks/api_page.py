@@ -52,6 +52,8 @@ def _markdown(docstring: str) -> str:
         body = textwrap.dedent(body).strip()
         if title == "Args":
             body = re.sub(r"^([*\w]+):", r"- `\1`:", re.sub(r"\n +", " ", body), flags=re.MULTILINE)
+        if title in ("Returns", "Raises"):
+            body = f"{title} {body[0].lower()}{body[1:]}"
         parts += [f"```pycon\n{body}\n```" if title == "Example" else body, *map(str.strip, after)]
     return "\n\n".join(parts)
 

@@ -25,6 +25,7 @@ from farzi.data.samplers import (
 from farzi.data.sizes import Size
 from farzi.data.splits import split_corpus
 from farzi.data.store import load_dataset, save_dataset
+from farzi.errors import PassingFault
 
 
 def corpus_of(*sequences, times=None, kind="events"):
@@ -226,6 +227,23 @@ def test_when_every_download_fails_each_is_named(source, tmp_path):
     (tmp_path / "site" / "toy.data").unlink()
     with pytest.raises(FarziError, match=r"package index \(wrong checksum\).*404.*ingest\.path"):
         sources.locate("toy", None)
+
+
+def test_a_download_that_is_cut_short_may_be_tried_again(source, monkeypatch):
+    source()
+
+    def half(self, file, out):
+        out.write(file.read(9))
+
+    monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "copyfile", half)
+    with pytest.raises(PassingFault, match="IncompleteRead"):
+        sources.locate("toy", None)
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_one_file_cannot_be_all_three_parts_of_a_source(log_file, verify):
+    with pytest.raises(FarziError, match="ptb is 3 files"):
+        sources.locate("ptb", log_file, verify=verify)
 
 
 def test_a_local_copy_is_checked(source, tmp_path):

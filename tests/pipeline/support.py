@@ -92,11 +92,12 @@ def eventually(condition, seconds=180, pause=0.05):
 
 
 def processes_in(folder):
-    """The living processes whose current folder is under `folder`."""
+    """The living processes whose current folder, or whose stage's workspace, is under `folder`."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if f"{process.cwd()}/".startswith(f"{folder}/") and process.status() != "zombie":
+            place = process.environ().get("DVC_ROOT", process.cwd())
+            if f"{place}/".startswith(f"{folder}/") and process.status() != "zombie":
                 found.append(process)
     return found
 

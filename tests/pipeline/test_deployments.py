@@ -13,6 +13,7 @@ from farzi.errors import PassingFault
 from farzi.tasks.support.commands import run_module
 from farzi.tasks.support.fingerprints import STAGES
 from farzi.tasks.support.workspace import Workspace
+from tests.pipeline.browser import browsing
 from tests.pipeline.support import eventually, processes_in, serving, snapshot_times, stages_run
 
 pytestmark = pytest.mark.xdist_group("workspace")
@@ -75,6 +76,10 @@ def test_a_new_evaluation_setting_retrains_no_teacher(server, workspace):
     log = "\n".join(line["message"] for line in run.find("logs"))
     assert stages_run(log) == {"evaluate", "scaling", "report"}
     assert {*run.artifacts()} == {"answer", "results", "results-plot"}
+    found = json.loads((workspace.root / "runs/again/reports/metrics.json").read_text())
+    for fact in (f"runs/again/{found['file']}", '"evaluate.seeds": [5]', "ndcg_at_100"):
+        assert fact in run.artifacts()["answer"]
+    assert "git add" not in log
     assert_png(run.artifacts()["results-plot"])
     assert set(pd.read_csv(workspace.root / "runs/again/reports/results.csv").seed.dropna()) == {5}
 
@@ -103,6 +108,22 @@ def test_an_existing_summary_scores_as_it_did_in_the_pipeline(server, workspace)
     assert own["auc"] == pytest.approx(results.query("metric == 'auc'").value.iloc[0], abs=0.05)
     assert "A 4x10 summary trains sasrec" in run.artifacts()["verdict"]
     assert_png(run.artifacts()["evaluation-plot"])
+
+
+def test_the_form_offers_presets_and_takes_overrides(server, tmp_path):
+    deployment = server.get("/api/deployments/name/farzi/pipeline").json()["id"]
+    with browsing(tmp_path / "form.png") as page:
+        page.goto(f"{server.base_url}/v2/deployments/deployment/{deployment}/run")
+        page.get_by_role("tab", name="Preset").click()
+        page.get_by_role("button", name="Select Preset").click()
+        page.get_by_role("option", name="smoke").click()
+        page.get_by_role("tab", name="JSON").last.click()
+        page.get_by_role("tabpanel", name="JSON").get_by_role("textbox").fill('{"seed": -1}')
+        page.wait_for_timeout(1000)  # The editor hands its text over after a pause.
+        with page.expect_response("**/create_flow_run") as response:
+            page.get_by_role("button", name="Submit").click()
+        run = response.value.json()
+    assert run["parameters"] == {"preset": "smoke", "overrides": {"seed": -1}, "name": None}
 
 
 def test_wrong_parameters_are_refused_before_any_work(server, workspace):

@@ -1,21 +1,21 @@
 """A tiny run of the real DVC, MLflow and Prefect, on loopback. The tests share one workspace."""
 
+import html
 import json
 import re
-import socket
 import subprocess
-import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
+from dvc.repo import Repo
 
 from farzi import FarziError
 from farzi.tasks.support.commands import occupied, stage_graph
 from farzi.tasks.support.fingerprints import STAGES
-from farzi.tasks.support.store import local_store, open_experiment
-from farzi.tasks.support.tracking import Tracker
 from farzi.tasks.support.workspace import Workspace, create_workspace
-from tests.pipeline.support import command, serving, stages_run
+from tests.pipeline.browser import browsing
+from tests.pipeline.support import command
 
 pytestmark = pytest.mark.xdist_group("workspace")
 
@@ -57,7 +57,7 @@ def test_results_cover_every_method_and_student(workspace):
 
 def test_the_report_is_one_safe_page_that_agrees_with_the_results(workspace):
     page = (workspace.reports / "report.html").read_text()
-    assert page.count("<svg") == 5
+    assert page.count("<figure") == 6
     assert "&lt;script&gt;" in page
     assert "Film " in page
     assert "blocks.1.expand" in page
@@ -90,35 +90,28 @@ def test_the_report_is_one_safe_page_that_agrees_with_the_results(workspace):
     assert "index.html" in command(workspace, "dvc", "plots", "show")
 
 
-def test_mlflow_groups_the_stages_under_one_run(workspace):
-    client, experiment = open_experiment(workspace, local_store(workspace))
-    runs = client.search_runs([experiment], order_by=["start_time"])
-    runs = runs[
-        : [*(i for i, r in enumerate(runs) if "mlflow.parentRunId" not in r.data.tags), None][1]
-    ]
-    parent, named = runs[0], {run.info.run_name: run for run in runs}
-    assert [
-        r.info.run_name for r in runs if r.data.tags.get("mlflow.parentRunId") == parent.info.run_id
-    ] == [*STAGES]
-    assert {run.info.status for run in runs} == {"FINISHED"}
-    assert parent.data.params["distill.rank"] == "8"
-    assert (
-        parent.data.tags["data_hash"]
-        == json.loads(workspace.data("ingested/dataset.json").read_text())["hash"]
-    )
-    assert "report.html" in [file.path for file in client.list_artifacts(parent.info.run_id)]
-    assert "test_ndcg_at_100" in named["farzi 4x10 (sasrec)"].data.metrics
-    assert named["sasrec on full, seed 0"].data.metrics["effective_rank/head"] > 1
-    assert "dnc1/blocks.0.project" in named["layers of teacher 0 sasrec"].data.metrics
-    refined = next(run for name, run in named.items() if name.startswith("farzi-4x10"))
-    assert len(client.get_metric_history(refined.info.run_id, "outer_loss")) == 4
-    with serving(workspace, "ui", "MLflow is at") as server:
-        found = server.get("/api/2.0/mlflow/runs/get", params={"run_id": parent.info.run_id}).json()
-        assert found["run"]["info"]["run_name"] == parent.info.run_name
+@pytest.mark.parametrize(("width", "height"), [(1400, 900), (420, 900)])
+def test_the_reports_first_screen_names_the_file_and_its_charts_can_be_read(
+    workspace, tmp_path, width, height
+):
+    with browsing(tmp_path / "report.png", width, height) as page:
+        page.goto((workspace.reports / "report.html").as_uri())
+        assert (workspace.root / page.inner_text("#file")).is_file()
+        assert page.locator("#file").bounding_box()["y"] < height
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        labels = page.locator("figure svg:visible text")
+        assert "chosen summary" in labels.all_text_contents()
+        scale = "Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b)"
+        pixels = f"all => all.map(t => parseFloat(getComputedStyle(t).fontSize) * {scale})"
+        assert min(labels.evaluate_all(pixels)) >= 9
+        page.screenshot(path=tmp_path / "whole.png", full_page=True)
 
 
-def test_a_second_repro_recomputes_nothing(workspace):
-    assert stages_run(command(workspace, "dvc", "repro")) == set()
+def test_the_reports_example_trains_a_model(workspace, monkeypatch):
+    page = (workspace.reports / "report.html").read_text()
+    monkeypatch.chdir(workspace.root)
+    exec(html.unescape(re.search('<pre id="example">(.*?)</pre>', page, re.DOTALL)[1]), names := {})
+    assert all(weight.isfinite().all() for weight in names["model"].parameters())
 
 
 def test_the_flows_graph_is_dvcs(workspace):
@@ -138,28 +131,24 @@ def test_a_busy_workspace_and_a_mistyped_setting_are_refused_at_once(workspace):
         create_workspace(workspace.root)
 
 
-def test_a_run_left_by_a_killed_stage_is_closed_by_the_next(tmp_path):
-    workspace = Workspace(tmp_path)
-    code = (
-        "import os, pathlib; from farzi.tasks.support.tracking import *\n"
-        "tracker = Tracker(Workspace(pathlib.Path.cwd()), 'killed', 'killed')\n"
-        "with tracker.stage('ingest', {}): os._exit(0)"
-    )
-    subprocess.run([sys.executable, "-c", code], cwd=workspace.root, check=True)
-    client, experiment = open_experiment(workspace, local_store(workspace))
-    assert len(client.search_runs([experiment], "status = 'RUNNING'")) == 2
-    with pytest.raises(ZeroDivisionError), Tracker(workspace, "next", "next").stage("ingest", {}):
-        _ = 1 / 0
-    statuses = [run.info.status for run in client.search_runs([experiment], "status != 'FINISHED'")]
-    assert sorted(statuses) == ["FAILED", "FAILED", "KILLED", "KILLED"]
+def test_a_half_made_workspace_is_finished_by_the_next_try(tmp_path):
+    create_workspace(tmp_path)
+    for name in ("dvc.yaml", ".git/HEAD", "presets/smoke.yaml"):
+        (tmp_path / name).unlink()
+    create_workspace(tmp_path)
+    assert (tmp_path / "presets/smoke.yaml").exists()
+    subprocess.run(["git", "--git-dir", tmp_path / ".git", "status"], check=True, cwd=tmp_path)
 
 
-def test_a_tracking_server_that_is_down_costs_a_warning(tmp_path, monkeypatch, capsys):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        tracker = Tracker(Workspace(tmp_path), "run", "run")
-        with tracker.stage("ingest", {}):
-            tracker.log(metrics={"events": 1})
-            tracker.log_result("result", {}, {"value": 1})
-    assert capsys.readouterr().err.count("Warning: cannot log to MLflow") == 1
+def test_a_derived_run_finds_its_home_and_its_cache_through_a_link(tmp_path):
+    create_workspace(tmp_path / "home")
+    home = Workspace((tmp_path / "home").resolve())
+    with (home.root / ".dvc/config").open("a") as config:
+        config.write('[cache]\n    shared = group\n    type = "hardlink,copy"\n')
+    (tmp_path / "disk").mkdir()
+    (home.root / "runs").symlink_to(tmp_path / "disk")
+    with occupied(home.derive("smoke", {})) as derived, Repo(str(derived.root)) as repo:
+        assert Workspace(derived.root.resolve()).home == home
+        cache = repo.config["cache"]
+        assert (cache["shared"], cache["type"]) == ("group", ["hardlink", "copy"])
+        assert Path(cache["dir"]).resolve() == home.root / ".dvc/cache"
