@@ -62,11 +62,11 @@ def default_summary(name: str) -> tuple[farzi.Summary, dict[str, Any]]:
         options = {**log.reading, "max-vocabulary": log.max_vocabulary, "out": path}
         words = [f"--{key}={value}" for key, value in options.items() if value]
         command = [sys.executable, "-m", "farzi", "distill", *map(str, log.paths), *words]
-        write_json(record, _measured([*command, "--no-cache"]))
+        write_json(record, measured([*command, "--no-cache"]))
     return farzi.load_summary(path), read_json(record)
 
 
-def _measured(command: list[str]) -> dict[str, Any]:
+def measured(command: list[str]) -> dict[str, Any]:
     """Run a command. Its memory is the peak of the sum over its processes, seen twice a second."""
     started, peak = time.perf_counter(), 0
     with psutil.Popen(command) as process:

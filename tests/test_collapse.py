@@ -63,11 +63,11 @@ def test_scatter_is_averaged_over_samples_and_over_classes():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_model_has_measurable_layers(dataset, name):
-    model = model_of(Architecture(name, width=8), dataset.vocabulary_size, 10)
+    model = model_of(Architecture(name, width=16), dataset.vocabulary_size, 10)
     layers = measure_layers(model, dataset, classes=20, events=500, layers=None)
     assert len(layers) >= 3
     assert all(0 < layer.dnc3 < 1 for layer in layers.values())
-    assert 2 <= layers["head"].effective_rank <= 8
+    assert 2 <= layers["head"].effective_rank <= 16
     chosen = measure_layers(
         model, dataset, classes=20, events=500, layers=[first := next(iter(layers)), "no"]
     )

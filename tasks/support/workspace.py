@@ -152,7 +152,9 @@ class Derived:
         write_json(self.workspace.state / "origin.json", self.origin)
         root, home = self.workspace.root.resolve(), self.workspace.home.root
         with Repo(str(home)) as repo:
-            folder = os.path.relpath(Path(repo.cache.local_cache_dir).resolve(), root / ".dvc")
+            folder = str(Path(repo.cache.local_cache_dir).resolve())
+            if not (home / _RUNS).is_symlink():  # DVC would follow `..` from either end of a link.
+                folder = os.path.relpath(folder, root / ".dvc")
             cache = {**repo.config["cache"], "dir": folder}
         lines = [
             f'    {key} = "{",".join(value) if isinstance(value, list) else value}"\n'

@@ -73,7 +73,7 @@ def test_a_cached_pipeline_is_logged_and_two_are_compared_on_the_printed_page(wo
         page.goto(re.search(r"MLflow is at (\S+)", (workspace.state / "ui.out").read_text())[1])
         for run in (cached, first):
             link = page.get_by_role("link", name=run.info.run_name, exact=True)
-            page.get_by_role("row").filter(has=link).get_by_role("checkbox").check()
+            page.get_by_role("row").filter(has=link).get_by_role("checkbox").first.check()
         page.screenshot(path=tmp_path / "runs.png")
         page.get_by_role("button", name="Compare").click()
         page.get_by_text("Comparing 2 Runs").first.wait_for()

@@ -43,12 +43,12 @@ def test_the_stored_recipe_is_the_one_that_refinement_differentiates(summary, te
 
 @pytest.mark.parametrize("method", ["farzi-labelled", "farzi"])
 def test_a_short_training_gains_and_so_do_others(log_file, method):
-    said, settings = [], {"refinement": Refinement(40, 0.05), "student_steps": 8}
+    said, settings = [], {"refinement": Refinement(40, 0.05), "student_steps": 5}
     summary = farzi.distill(
         log_file, "12x10", method=method, notify=said.append, **settings, **QUICK
     )
     gains = summary.provenance["refinement"]
-    assert (summary.recipe.steps, gains["students"]) == (8, ["sasrec", "untied-transformer"])
+    assert (summary.recipe.steps, gains["students"]) == (5, ["sasrec", "untied-transformer"])
     for trial in "own", "unseen_student", "stock_optimizer":
         assert gains[trial]["refined"] > gains[trial]["start"]
     assert "gru, which it never saw" in " ".join(said)

@@ -50,6 +50,8 @@ def handles(x: Tensor, norm: nn.Module, *linear: nn.Module, heads: int = 1) -> b
         return False
     if type(norm) not in (nn.LayerNorm, LayerNorm) or any(type(m) is not nn.Linear for m in linear):
         return False
+    if any(part._forward_pre_hooks or part._forward_hooks for part in linear):
+        return False  # The kernels would not call them.
     with torch._C.DisableTorchFunction():  # A mode would see each of these small questions.
         width, weights = x.shape[-1], _weights_of(norm, linear)
         sizes = width, width // heads, *(len(cast(nn.Linear, part).weight) for part in linear)
