@@ -4,6 +4,7 @@ import pytest
 
 from farzi import FarziError
 from farzi.scaling.analysis import analyse
+from farzi.scaling.compute import compare_costs
 from farzi.scaling.law import Points, fit_law
 from farzi.scaling.points import read_points
 
@@ -86,3 +87,24 @@ def test_reading_points(tmp_path):
         path.write_text(content)
         with pytest.raises(FarziError, match=message):
             read_points(path)
+
+
+@pytest.mark.parametrize("metric", ["ndcg_at_100", "perplexity"])
+def test_a_summary_wins_up_to_the_cost_where_the_curves_cross(metric):
+    costs = np.geomspace(1e3, 1e6, 5)
+    errors = {"soft-label": 80 + 100 / costs**0.5, "equal-cost": 78 + 500 / costs**0.5}
+    runs = pd.DataFrame(
+        {
+            "method": method,
+            "series": method,
+            "form": "labelled" if method == "soft-label" else None,
+            "student_settings": "gru",
+            "cost": cost,
+            metric: error if metric == "perplexity" else 100 - error,
+        }
+        for method, own in errors.items()
+        for cost, error in zip(costs, own, strict=True)
+    )
+    (found,) = compare_costs(runs, metric)
+    assert found["wins"] == [pytest.approx([1e3, 4e4], rel=0.05)]
+    assert compare_costs(runs[runs.cost < 1e4], metric) == []

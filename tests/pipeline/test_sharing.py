@@ -46,6 +46,7 @@ def test_a_colleague_recomputes_nothing(workspace, clone):
 
 def test_an_experiment_shows_in_the_metrics_and_on_a_remote_mlflow(clone, tmp_path):
     port = free_port()
+    (clone.state / "mlflow.db").unlink(missing_ok=True)
     words = ["mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     with process_group([sys.executable, "-m", *words], cwd=tmp_path) as process:
         server = Server(process, port, tmp_path)

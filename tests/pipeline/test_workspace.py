@@ -57,7 +57,7 @@ def test_results_cover_every_method_and_student(workspace):
 
 def test_the_report_is_one_safe_page_that_agrees_with_the_results(workspace):
     page = (workspace.reports / "report.html").read_text()
-    assert page.count("<figure") == 6
+    assert page.count("<figure") == 7
     assert "&lt;script&gt;" in page
     assert "Film " in page
     assert "blocks.1.expand" in page

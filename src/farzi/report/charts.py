@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from farzi.experiments.results import Results
 from farzi.report.figures import for_page, log_sizes, new_figure, with_legend
+from farzi.scaling.compute import as_error
 from farzi.scaling.law import Law
 from farzi.scoring.metrics import METRIC_NAMES
 
@@ -71,6 +72,7 @@ def draw_charts(
         "bytes": partial(_quality, results, answer, "bytes", "Bytes, decoder included"),
         "refinement": partial(_refinement, results, [entry for entry in index if entry["start"]]),
         "scaling": partial(_laws, scaling["laws"]),
+        "compute": partial(_compute, scaling.get("compute", [])[:2], results.metric),
         "strata": partial(_strata, results, answer),
         "cost": partial(_quality, results, answer, "cost", "A student's cost: steps x positions"),
     }
@@ -161,6 +163,25 @@ def _laws(laws: list[dict[str, Any]]) -> Figure | None:
     axes.axhline(laws[0]["full_data_loss"], color=_COLOURS["full"], lw=1, label="full data")
     axes.set_ylabel("Validation cross-entropy")
     log_sizes(axes, "Training events")
+    return with_legend(figure)
+
+
+def _compute(comparisons: list[dict[str, Any]], metric: str) -> Figure | None:
+    if not comparisons:
+        return None
+    figure, panels = new_figure(len(comparisons))
+    for axes, found in zip(panels, comparisons, strict=True):
+        for key, method in (("summary", found["method"]), ("full_data", "equal-cost")):
+            cost, error = np.array(found[key]["measured"]).T
+            costs, colour = np.geomspace(cost.min(), cost.max(), 50), _COLOURS[method]
+            axes.plot(cost, as_error(error, metric), "o", ms=5, color=colour, label=method)
+            errors = Law(**found[key]["law"]).predict(costs)
+            axes.plot(costs, as_error(errors, metric), color=colour, lw=1)
+        for low, high in found["wins"]:
+            axes.axvspan(low, high, color="#1a7f37", alpha=0.1, lw=0, label="the summary wins")
+        axes.set_title(found["label"], fontsize=10)
+        axes.set_ylabel(f"Validation {METRIC_NAMES[metric]}")
+        log_sizes(axes, "A student's cost: steps x positions")
     return with_legend(figure)
 
 
