@@ -15,7 +15,7 @@ test: install  ## Lint, types and tests
 	$(RUN) mypy
 	$(RUN) pytest -n 2 --dist loadgroup
 
-test-slow: install  ## Twenty kills, Ray clusters, and installs into new environments
+test-slow: install  ## Longer pipelines, twenty kills, Ray clusters, and installs into new environments
 	$(RUN) pytest -m slow
 
 bench: install  ## Time the engine against its peers, and rewrite the table in docs/engine.md

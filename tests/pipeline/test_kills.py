@@ -88,6 +88,7 @@ def test_a_kill_in_each_stage_changes_no_tensor(tmp_path, longer, unbroken):
     assert_recovered(workspace, unbroken)
 
 
+@pytest.mark.slow
 def test_a_run_whose_stage_is_killed_asks_to_be_run_again(tmp_path, longer):
     workspace = new_workspace(tmp_path, {**longer, "teachers.models": [{"name": "doomed:make"}]})
     (tmp_path / "doomed.py").write_text("import os\ndef make(tokens): os.kill(os.getpid(), 9)\n")

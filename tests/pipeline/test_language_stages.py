@@ -3,6 +3,7 @@
 import json
 
 import pandas as pd
+import pytest
 
 import farzi
 from farzi.tasks.support.workspace import Workspace, create_workspace
@@ -10,6 +11,7 @@ from tests.language_models import save_model, text
 from tests.pipeline.support import command
 
 
+@pytest.mark.slow
 def test_the_preset_tunes_a_model_from_a_folder_and_reports(tmp_path):
     home = Workspace(tmp_path)
     create_workspace(tmp_path)

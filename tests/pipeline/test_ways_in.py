@@ -68,6 +68,7 @@ def test_equal_settings_give_equal_tensors_by_each_way_in(tmp_path, log_file, em
     }
 
 
+@pytest.mark.slow
 def test_a_searched_size_is_the_same_by_dvc_and_in_python_and_has_its_baselines(tmp_path, log_file):
     changes = {
         "ingest.source": str(log_file),

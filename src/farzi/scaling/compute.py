@@ -27,7 +27,7 @@ def compare_costs(runs: pd.DataFrame, metric: str) -> list[dict[str, Any]]:
             if min(rows.cost.nunique(), real.cost.nunique()) < _FEWEST_COSTS or ends[0] >= ends[1]:
                 continue
             (law, fitted), (rival, full_data) = _fitted(rows), _fitted(real)
-            costs = np.geomspace(*map(float, ends), _GRID)
+            costs = np.geomspace(float(ends[0]), float(ends[1]), _GRID)
             ahead = law.predict(costs) < rival.predict(costs)
             edges = np.flatnonzero(np.diff(ahead, prepend=False, append=False)).reshape(-1, 2)
             found.append(
