@@ -37,7 +37,7 @@ def with_arrow(path: Path) -> int:
     """Read a file, sort it if it is the large log, and count its rows."""
     if path.suffix == ".jsonl":
         return len(pyarrow.json.read_json(path))
-    parse = pyarrow.csv.ParseOptions("\t" if path.suffix == ".tsv" else ",")
+    parse = pyarrow.csv.ParseOptions(delimiter="\t" if path.suffix == ".tsv" else ",")
     types = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(_IDS, pa.string()))
     table = pyarrow.csv.read_csv(path, parse_options=parse, convert_options=types)
     if path.name == "log.csv":

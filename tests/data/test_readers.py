@@ -273,3 +273,18 @@ def test_public_data_needs_no_settings(public_data, name, counts):
     corpus, _ = read_corpus(public_data(name))
     assert (len(corpus.ids), len(corpus.tokens), len(corpus.vocabulary)) == counts
     assert (corpus.kind == "text") == name.startswith("ptb")
+
+
+@pytest.mark.parametrize("odd_users", [[], ["007", "+7", "0x7", "-0", "u", "9999999999"]])
+def test_a_log_read_and_sorted_in_pieces_keeps_its_ids_and_order(tmp_path, monkeypatch, odd_users):
+    monkeypatch.setattr(files, "_CHUNK", 60)
+    monkeypatch.setattr("farzi.data.readers.ordering._SORT_EVENTS", 20)
+    users = [str(n * n % 23 % 9) for n in range(300)]
+    users[100 : 100 + 30 * len(odd_users) : 30] = odd_users
+    rows = [(user, f"i{n}", n * 7 % 5) for n, user in enumerate(users)]
+    text = "".join("{},{},{}\n".format(*row) for row in [("user", "item", "time"), *rows])
+    (tmp_path / "log.csv").write_text(text)
+    corpus, _ = read_corpus(tmp_path / "log.csv", Reading())
+    assert corpus.ids == [*dict.fromkeys(users)]
+    rows.sort(key=lambda row: (corpus.ids.index(row[0]), row[2]))
+    assert [corpus.vocabulary[token] for token in corpus.tokens] == [row[1] for row in rows]

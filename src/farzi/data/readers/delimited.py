@@ -18,6 +18,7 @@ from farzi.data.readers.cells import Rows
 from farzi.data.readers.events import Collector
 from farzi.data.readers.files import MOST_LINE_CHARACTERS, Chunk
 
+_TRIMMED = ' \t\r\v\f\x1c\x1d\x1e\x1f"'  # With none of these, no cell has white space at an end.
 _STAND_IN = "\x1f"  # for a separator that Arrow cannot take
 # Plain text and fields that close their quotes on one line, then a field that does not, if any.
 _TO_OPEN_QUOTE = (
@@ -112,7 +113,8 @@ def table_rows(chunks: Iterable[Chunk], layout: Layout, collector: Collector) ->
 
 
 def _rows_of(columns: list[pa.Array], values: list[str]) -> Any:
-    return np.asarray(reduce(pc.and_, map(pc.equal, columns, values)))
+    found = np.asarray(pc.equal(columns[0], values[0]))
+    return np.asarray(reduce(pc.and_, map(pc.equal, columns, values))) if found.any() else found
 
 
 def _parse(chunk: Chunk, layout: Layout) -> _Piece:
@@ -144,7 +146,9 @@ def _parse(chunk: Chunk, layout: Layout) -> _Piece:
     bad = [place for place, row in misfits.items() if row.text.strip(f' \t"{delimiter}')]
     detail = f", {misfits[bad[0]].actual_columns} fields and not {layout.width}" if bad else ""
 
-    cells = [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
+    cells = [column.combine_chunks() for column in table.columns]
+    if not text.isascii() or any(mark in text for mark in _TRIMMED if mark != delimiter):
+        cells = list(map(pc.utf8_trim_whitespace, cells))
     nothing = [""] * layout.width
     blank, header = (_rows_of(cells, values) for values in (nothing, layout.header or nothing))
     if not (kept := ~(blank | header)).all():

@@ -1,6 +1,7 @@
 """Gathering events a piece at a time, and refusing or counting the bad ones."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple
 
@@ -80,10 +81,7 @@ class Collector:
             columns |= further if place else parsed
         if kept.any():
             columns = {name: x if kept.all() else x.filter(kept) for name, x in columns.items()}
-            user, item = (
-                columns.pop("user").dictionary_encode(),
-                self._numbered(columns.pop("item")),
-            )
+            user, item = _compact(columns.pop("user")), self._numbered(columns.pop("item"))
             self.pieces.append((rank, pa.table({"user": user, "item": item, **columns})))
 
     def _numbered(self, items: pa.Array) -> pa.Array:
@@ -119,3 +117,12 @@ class Collector:
             return values.flatten()
 
         return Events(spread(users), items.flatten(), list(map(spread, moments)), lines[rows])
+
+
+def _compact(ids: pa.Array) -> pa.Array:
+    """Return ids as plain integers if that loses nothing, since those are hashed far faster."""
+    with suppress(pa.ArrowInvalid):
+        ids[:8].cast(pa.int32())  # A cast that fails is slow, so a few values go first.
+        if (numbers := ids.cast(pa.int32())).cast(pa.string()).equals(ids):
+            return numbers
+    return ids.dictionary_encode()

@@ -1,6 +1,7 @@
 """Sorting the events that were gathered into each user's sequence."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
 from operator import itemgetter
@@ -48,8 +49,8 @@ def to_corpus(where: str, collector: Collector) -> Corpus:
 
 def _one_table(pieces: list[tuple[int, pa.Table]]) -> tuple[list[str], Integers, pa.Table]:
     """Return the users, where each one's events will start, and all events in the files' order."""
-    users = pa.chunked_array([piece["user"].chunk(0) for _, piece in pieces]).unify_dictionaries()
-    ids = users.chunk(0).dictionary.to_pylist()
+    users = _encoded([piece["user"].chunk(0) for _, piece in pieces])
+    ids = users.chunk(0).dictionary.cast(pa.string()).to_pylist()
     counts = np.zeros(len(ids), np.int64)
     for place, ((rank, piece), numbered) in enumerate(zip(pieces, users.chunks, strict=True)):
         pieces[place] = rank, piece.set_column(0, "user", numbered.indices)
@@ -57,10 +58,17 @@ def _one_table(pieces: list[tuple[int, pa.Table]]) -> tuple[list[str], Integers,
     events = pa.concat_tables(
         [piece for _, piece in sorted(pieces, key=itemgetter(0))], promote_options="default"
     )
-    events = events.append_column("place", pa.array(np.arange(len(events), dtype=np.uint32)))
     for name in set(times.FIELDS) - set(events.column_names):
         events = events.append_column(name, pa.nulls(len(events)))
     return ids, np.cumsum(np.append(0, counts)), events
+
+
+def _encoded(users: list[pa.Array]) -> pa.ChunkedArray:
+    """Give the pieces' users one dictionary. Each has integers, or a dictionary of its own."""
+    if all(each.type == pa.int32() for each in users):
+        return pa.chunked_array(users).dictionary_encode()
+    own = [x.cast(pa.string()).dictionary_encode() if x.type == pa.int32() else x for x in users]
+    return pa.chunked_array(own).unify_dictionaries()
 
 
 def _further_keys(events: pa.Table) -> list[str]:
@@ -69,14 +77,22 @@ def _further_keys(events: pa.Table) -> list[str]:
 
 def _sorted(events: pa.Table, offsets: Integers, time: str) -> tuple[Integers, Integers]:
     keys = "".join(f"coalesce({name}, 0), " for name in _further_keys(events))
-    sql = f"""SELECT item, ({time})::BIGINT AS time FROM rows WHERE user >= $first AND user < $end
-        ORDER BY user, time, {keys} place"""
+    sql = f"SELECT item, ({time})::BIGINT AS time FROM rows ORDER BY user, time, {keys} place"
     tokens, moments = np.empty(len(events), np.int32), np.empty(len(events), np.int64)
     step = max(_SORT_EVENTS, len(events) // _MOST_SORTS)
     cuts = np.searchsorted(offsets, [*range(0, len(events), step), len(events)])
-    for first, end in pairwise(cuts.tolist()):
-        span = slice(offsets[first], offsets[end])
-        tokens[span], moments[span] = query(sql, events, first=first, end=end).columns
+    turn_of = np.repeat(np.arange(len(cuts) - 1, dtype=np.uint8), np.diff(cuts))
+    batches = [(batch, turn_of[batch["user"].to_numpy()]) for batch in events.to_batches()]
+
+    def rows_of(turn: int) -> pa.Table:
+        rows = pa.Table.from_batches([x.take(np.flatnonzero(own == turn)) for x, own in batches])
+        return rows.append_column("place", pa.array(np.arange(len(rows), dtype=np.uint32)))
+
+    with ThreadPoolExecutor(1) as thread:  # It gathers the next rows while these are sorted.
+        coming = thread.submit(rows_of, 0)
+        for turn, (first, end) in enumerate(pairwise(offsets[cuts]), 1):
+            rows, coming = coming.result(), thread.submit(rows_of, turn)
+            tokens[first:end], moments[first:end] = query(sql, rows).columns
     return tokens, moments
 
 
