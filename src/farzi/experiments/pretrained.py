@@ -21,7 +21,7 @@ from farzi.synthesis.settings import Distillation
 
 _ROW, _TOP, _STUDENT_STEPS, _STUDENT_BATCH = 48, 64, 32, 384
 _TEACHER_PASSES, _MOST_TEACHER_STEPS, _TEACHER_BATCH = 2, 200, 768
-_RATE = 0.23  # This is divided by the model's width.
+_TEACHER_RATE, _STUDENT_RATE = 0.23, 0.115  # Each is divided by the model's width.
 
 
 def pretrained_teacher(teachers: Sequence[object], student: object) -> str | None:
@@ -79,7 +79,9 @@ def settings_for(settings: Distillation, teacher: str, student: object) -> Disti
     length = own.row_length(size)
     steps = steps or max(math.ceil(size.events / max(_STUDENT_BATCH, length)), _STUDENT_STEPS // 2)
     batch = max(size.events // steps, _STUDENT_BATCH, length)
-    rate = float(f"{_RATE / width_of(str(student) if is_pretrained(student) else teacher):.2g}")
+    rate = float(
+        f"{_STUDENT_RATE / width_of(str(student) if is_pretrained(student) else teacher):.2g}"
+    )
     own = replace(own, lr=own.lr or rate, batch_events=own.batch_events or batch)
     top = settings.top or _TOP
     return replace(settings, size=str(size), recipe=own, student_steps=steps, top=top)
@@ -92,7 +94,7 @@ def tuning_recipe(dataset: Dataset, name: str, context: int, steps: int | None) 
     context = min(context, LONGEST_PASSAGE)
     batch = max(min(seen // steps, _TEACHER_BATCH), _TEACHER_BATCH // 4, context)
     dropout = float(steps * batch > dataset.train_events)
-    rate = float(f"{_RATE / width_of(name):.2g}")
+    rate = float(f"{_TEACHER_RATE / width_of(name):.2g}")
     return Recipe(steps, rate, "short", 0.0, batch, context, 0, dropout)
 
 
