@@ -258,6 +258,7 @@ print(farzi.evaluate(summary, sys.argv[1], student=lambda tokens: Mine(tokens), 
 """
 
 
+@pytest.mark.slow
 def test_a_class_with_no_file_as_in_a_notebook_works_in_workers(log_file):
     assert 0.7 < float(subprocess.check_output([sys.executable, "-c", SCRIPT, log_file])) < 1.3
 

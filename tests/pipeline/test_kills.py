@@ -76,6 +76,7 @@ def assert_recovered(workspace, unbroken):
     assert {"KILLED", "FINISHED"} <= statuses <= {"KILLED", "FINISHED", "FAILED"}
 
 
+@pytest.mark.slow
 def test_a_kill_in_each_stage_changes_no_tensor(tmp_path, longer, unbroken):
     workspace, chance, logs = new_workspace(tmp_path / "w", longer), random.Random(0), []
     for stage, way in zip(["teachers", "distill", "evaluate"], WAYS.values(), strict=False):

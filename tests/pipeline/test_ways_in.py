@@ -104,6 +104,7 @@ def teacher():
 """
 
 
+@pytest.mark.slow
 def test_own_models_in_params_and_what_each_change_reruns(tmp_path, log_file):
     changes = {
         "ingest.source": str(log_file),
