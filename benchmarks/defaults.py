@@ -2,9 +2,9 @@
 
     FARZI_TEST_DATA=FOLDER python -m benchmarks.defaults [LOG ...]
 
-All five logs take several hours on two cores. Work is kept under `runs/defaults`, so it can stop
-and go on; delete that folder to measure anew. `benchmarks.results_page` then fills the docs, with
-the same students' scores from `benchmarks.full_data`.
+All five logs take several hours on two cores. Work is kept under `runs/defaults` and in journals
+beside the records, so it can stop and go on; delete those to measure anew. Then
+`benchmarks.results_page` fills the docs, with the students' scores from `benchmarks.full_data`.
 """
 
 import sys
@@ -22,6 +22,7 @@ from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import silent
 from farzi.summaries.storage import file_bytes
 
+_RECORDS = RESULTS / "defaults"
 _PUBLISHED_SASREC = Architecture("sasrec", 64, 2, 1, 0.1)
 
 
@@ -39,7 +40,10 @@ def studies_of(log: str, summary: Summary) -> dict[tuple[str, str], Study]:
     if log == "ml-1m":  # Its published figure is from a far longer training, so it may take more.
         published = replace(studies["tied", "summary"], student=_PUBLISHED_SASREC)
         studies["sasrec-64", "summary"] = replace(published, moves=[*MOVES, longer, longer])
-    return studies
+    return {
+        key: replace(study, journal=_RECORDS / f"{log}.{'-'.join(key)}.journal.json")
+        for key, study in studies.items()
+    }
 
 
 def measure(log: str) -> None:
@@ -68,7 +72,9 @@ def measure(log: str) -> None:
         "rules": {name: scores.metrics() for name, scores in rules.items()},
         "students": students,
     }
-    write_json(RESULTS / "defaults" / f"{log}.json", record)
+    write_json(_RECORDS / f"{log}.json", record)
+    for journal in _RECORDS.glob(f"{log}.*.journal.json"):
+        journal.unlink()
 
 
 if __name__ == "__main__":
