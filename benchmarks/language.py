@@ -20,7 +20,8 @@ from benchmarks.machine import RESULTS
 from benchmarks.pages import fill, markdown_table
 from benchmarks.tuning import SEEDS
 from farzi.data.ingestion import ingest
-from farzi.experiments.pretrained import reading_for, real_text
+from farzi.experiments.baselines import real_text
+from farzi.experiments.pretrained import reading_for
 from farzi.models.factory import ModelFactory
 from farzi.models.model import Model
 from farzi.runtime.devices import CPU

@@ -10,8 +10,8 @@ distill:
   summaries:
     - {method: farzi-labelled, sizes: [10x10], recipe: &short {context: 3, steps: 300, lr: 0.02}}
     - {method: farzi-labelled, sizes: [10x10], rank: 8, recipe: *short}
-    - {method: farzi, sizes: [10x10], rank: 8}
-  recipe: {context: 5, dropout_scale: 0.0}
+    - {method: farzi, sizes: [10x10], rank: 8, inputs: generated, recipe: {steps: 300, lr: 0.02}}
+  recipe: {dropout_scale: 0.0}
   refinement: {steps: 240, lr: 0.02, real_events: 800}
 evaluate:
   students:

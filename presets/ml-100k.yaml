@@ -7,7 +7,7 @@ distill:
   summaries:
     - {method: farzi-labelled, sizes: [10x150, 50x50], seeds: [0, 1, 2]}
     - {method: farzi-labelled, sizes: [10x150, 50x50], rank: 8}
-    - {method: farzi, sizes: [10x150, 50x50], rank: 8, refinement: {lr: 0.02}}
+    - {method: farzi, sizes: [10x150, 50x50], rank: 8, inputs: generated}
   refinement: {checks: 1}
 evaluate:
   students:

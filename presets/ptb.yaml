@@ -12,7 +12,7 @@ distill:
   summaries:
     - {method: farzi-labelled, sizes: [400x50]}
     - {method: farzi-labelled, sizes: [400x50], rank: 8}
-    - {method: farzi, sizes: [400x50], rank: 8, recipe: {steps: 400}, refinement: {lr: 0.03}}
+    - {method: farzi, sizes: [400x50], rank: 8, inputs: generated}
     - {method: soft-label, sizes: [400x50], rank: auto}
   recipe: {steps: 1300, lr: 0.02, weight_decay: 0.03}
   refinement: {checks: 1}

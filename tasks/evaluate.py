@@ -9,7 +9,7 @@ from typing import Any
 
 from farzi.data.samplers import Windows, draw_samples
 from farzi.data.sizes import Size
-from farzi.experiments import baselines, comparison, pretrained
+from farzi.experiments import baselines, comparison
 from farzi.experiments.baselines import Subject
 from farzi.experiments.default_teachers import for_students
 from farzi.experiments.records import Records
@@ -98,7 +98,7 @@ def _subjects_of(
 
     own = [*filter(allowed, summaries)]
     if model.pretrained and own:
-        real = [pretrained.real_text(dataset, each.options[0].summary) for each in own]
+        real = [baselines.real_text(dataset, each.options[0].summary) for each in own]
         full = max((each.pop("full") for each in real), key=lambda each: each.columns["cost"])
         wanted = {*context.parameters.subsample.baselines, settings.equal_cost and "equal-cost"}
         rivals = [rival for each in real for method, rival in each.items() if method in wanted]

@@ -14,7 +14,6 @@ from farzi.data.dataset import Dataset
 from farzi.data.filters import Filters
 from farzi.data.ingestion import ingest
 from farzi.data.readers.settings import Reading
-from farzi.data.samplers import draw_samples
 from farzi.data.splits import Split
 from farzi.errors import require
 from farzi.experiments import baselines, comparison, pretrained
@@ -139,7 +138,7 @@ def distill(
     reading = checked("reading", reading, Reading | None) or Reading()
     if language:
         sources, reading = [language], pretrained.reading_for(language, reading)
-        chosen = pretrained.settings_for(chosen, language, student)
+        chosen = pretrained.settings_for(chosen, language)
         workers = workers or 1  # One job with every thread takes the least memory.
     dataset = ingest(
         data,
@@ -249,21 +248,11 @@ def evaluate(
     context = max(recipe.context, summary.recipe.context)
     model = ModelFactory.of(student, dataset.corpus, context, numbering, place)
 
-    rows = summary.in_rows(summary.recipe.context).size.length
-    samples = draw_samples(dataset, "random", summary.size, [rows])
+    others = baselines.rivals(dataset, summary, recipe, model)
+    full = others.pop("full")._replace(name="the full data")
     own = baselines.summary_subject("the summary", summary)
-    full = baselines.full_data_subject(dataset, recipe, model)
-    subjects = {
-        "full_data": full._replace(name="the full data"),
-        "summary": own,
-        "random": baselines.sample_subject(dataset, "random", str(summary.size), samples, recipe),
-        "equal-cost": baselines.equal_cost_subject(dataset, recipe, own),
-    }
-    if model.pretrained:
-        rivals_of_own = pretrained.real_text(dataset, summary)
-        full = rivals_of_own.pop("full")._replace(name="the full data")
-        subjects.update(rivals_of_own, full_data=full)
-        workers = workers or 1
+    subjects = {"full_data": full, "summary": own, **others}
+    workers = workers or (1 if model.pretrained else None)
     trials = [
         comparison.Trial(s, model, seed, f"{model.name} on {s.name}") for s in subjects.values()
     ]
@@ -273,7 +262,7 @@ def evaluate(
     progress(1.0)
 
     rivals = comparison.score_rules(dataset, masked)["test"]
-    rivals.update({name: outcomes[name].test for name in ("random", "equal-cost")})
+    rivals.update({name: outcomes[name].test for name in others})
     if untouched := comparison.score_untouched(runner, model, recipe.context, masked):
         rivals["untouched"] = untouched["test"]
     metric, both = headline_metric(dataset.corpus.kind), ("summary", "full_data")

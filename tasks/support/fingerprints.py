@@ -15,7 +15,7 @@ import farzi
 from farzi.errors import require
 from farzi.models.architecture import BUILT_IN
 from farzi.runtime.files import file_digest, settings_digest
-from farzi.runtime.hub import is_pretrained
+from farzi.runtime.hub import is_pretrained, without_prefix
 from farzi.tasks.support.parameters import ModelEntry, Parameters
 from farzi.tasks.support.workspace import Workspace, input_paths
 
@@ -89,7 +89,7 @@ def _files_digest(paths: list[Path]) -> str:
 
 def _local_files(workspace: Workspace, name: str) -> list[Path]:
     """Return the folder of `hf:NAME`, or a tokenizer's file. One on the hub goes by its name."""
-    return [workspace.user_path(name.removeprefix("hf:"))]
+    return [workspace.user_path(without_prefix(name))]
 
 
 def imported_by(module: str) -> set[str]:

@@ -8,7 +8,7 @@ import torch
 
 from farzi.data.dataset import Dataset
 from farzi.data.overview import size_of, training_size
-from farzi.data.samplers import Windows
+from farzi.data.samplers import Windows, draw_samples
 from farzi.experiments.tuning import Option, full_data_options
 from farzi.models.factory import ModelFactory
 from farzi.summaries.recipe import Recipe
@@ -18,7 +18,7 @@ from farzi.training.batches import RealBatches, batch_shape
 
 SAMPLE_LR, SAMPLE_PASSES = 0.005, 32
 
-_SAMPLE_BATCH, _FEWEST_STEPS = 800, 100
+_SAMPLE_BATCH, _FEWEST_STEPS, _HISTORY = 800, 100, 25
 
 
 class Subject(NamedTuple):
@@ -51,7 +51,8 @@ def equal_cost_subject(dataset: Dataset, full_recipe: Recipe, rival: Subject) ->
     """Return all the training events, for the steps and the positions a step that `rival` takes.
 
     The windows are no longer than the rival's rows, since a small batch of long ones would hold
-    few sequences. A recipe that was made for a short training is tried here too.
+    few sequences; but against pairs, windows with a history are tried too. So is a recipe that was
+    made for a short training.
     """
     (_, own), cost = rival.options[0], rival.columns["cost"]
     recipe = replace(
@@ -64,6 +65,9 @@ def equal_cost_subject(dataset: Dataset, full_recipe: Recipe, rival: Subject) ->
     columns = {"method": "equal-cost", "size": size, "variant": f"cost={cost}", "cost": cost}
     name = f"equal-cost-{size}-{cost}"
     options = [Option(None, recipe)]
+    if own.context == 1:
+        recipe = replace(recipe, context=min(_HISTORY, full_recipe.context))
+        options.append(Option(None, recipe))
     if own.schedule == "short":
         short = replace(own, batch_events=recipe.batch_events, context=recipe.context)
         options.append(Option(None, short).scaled(0.5))
@@ -93,6 +97,45 @@ def sample_subject(
     }
     columns["cost"] = steps * min(batch, events)
     return Subject(f"{method}-{size}", options, columns, baseline=True)
+
+
+def rivals(
+    dataset: Dataset, summary: Summary, full_recipe: Recipe, student: ModelFactory
+) -> dict[str, Subject]:
+    """Return the full data, a random sample and the full data at equal cost, by method."""
+    if student.pretrained:
+        return real_text(dataset, summary)
+    rows = summary.in_rows(summary.recipe.context).size.length
+    lengths = [rows, min(_HISTORY, summary.size.length)] if summary.recipe.context == 1 else [rows]
+    samples = draw_samples(dataset, "random", summary.size, lengths)
+    return {
+        "full": full_data_subject(dataset, full_recipe, student),
+        "random": sample_subject(dataset, "random", str(summary.size), samples, full_recipe),
+        "equal-cost": equal_cost_subject(dataset, full_recipe, summary_subject("", summary)),
+    }
+
+
+def real_text(dataset: Dataset, summary: Summary | None) -> dict[str, Subject]:
+    """Return all the text and a sample of it, by method, under the summary's own recipe.
+
+    A pretrained model has no recipe that trains it fully, so the full data gets the same steps.
+    """
+    assert summary is not None
+    own = summary_subject("", summary)
+    recipe, size, cost = summary.recipe, str(summary.size), own.columns["cost"]
+    recipe = replace(recipe, batch_events=round(cost / recipe.steps))
+    samples = draw_samples(dataset, "random", summary.size, [recipe.context], "first")
+    sample = sample_subject(dataset, "random", size, samples, recipe)
+    equal = equal_cost_subject(dataset, recipe, own)
+    full = {**equal.columns, "method": "full", "size": "full", "variant": ""}
+    return {
+        "full": Subject("full", [Option(None, recipe)], full),
+        "random": sample._replace(
+            options=[sample.options[0]._replace(recipe=recipe)],
+            columns={**sample.columns, "cost": cost},
+        ),
+        "equal-cost": equal._replace(options=[Option(None, recipe)]),
+    }
 
 
 def _as_summary(dataset: Dataset, windows: Windows) -> Summary:

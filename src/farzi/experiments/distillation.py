@@ -1,8 +1,8 @@
 """From teachers to summaries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ import torch
 from farzi.data.dataset import Dataset
 from farzi.data.overview import overview
 from farzi.experiments.default_teachers import for_students
-from farzi.experiments.pretrained import settings_for
+from farzi.experiments.pretrained import settings_for, student_rate
 from farzi.experiments.runner import Runner, Work
 from farzi.experiments.sizing import Attempt, SizeSearch, coverage_warning
 from farzi.models.architecture import Architecture, usual_student
@@ -82,10 +82,11 @@ def make_summaries(
     students: Students,
 ) -> list[tuple[Summary, History]]:
     """Distil each plan. One in a lower precision is a rounded copy of the same in float32."""
-    if teachers[0].factory.pretrained:
-        student = next((each.name for each in students.named if each.pretrained), None)
-        filled = (settings_for(plan.settings, teachers[0].name, student) for plan in plans)
-        plans = [replace(plan, settings=each) for plan, each in zip(plans, filled, strict=True)]
+    learner = _pretrained_student(teachers[0], students)
+    if learner:
+        validation = Evaluator.for_checks(runner.dataset, masked, runner.own_device)
+        rate = cache(partial(student_rate, learner, teachers[0], validation))
+        plans = [_for_tuning(plan, teachers[0].name, rate) for plan in plans]
     for plan in plans:
         check_teachers([teachers[number] for number in plan.teachers], plan.settings)
     maker = _Maker(runner, teachers, masked, students)
@@ -111,7 +112,7 @@ def make_summaries(
     source, finished = overview(runner.dataset), []
     for plan, own in zip(plans, plain, strict=True):
         summary, history = made[own]
-        needs_cover = plan.settings.sized and not teachers[0].factory.pretrained
+        needs_cover = plan.settings.sized and not learner
         narrow = coverage_warning(runner.dataset, summary) if needs_cover else None
         for warning in filter(None, [history.warning, narrow]):
             runner.notify(f"Warning: {plan.name}: {warning}")
@@ -128,12 +129,25 @@ def make_summaries(
             "copied": copied_share(runner.dataset, rounded),
             "chance_matches": chance_matches(runner.dataset, rounded),
         }
-        if teachers[0].factory.pretrained:
-            provenance["student"] = student or teachers[0].name
+        if learner:
+            provenance["student"] = learner.name
         if own.start in searches:
             provenance["search"] = searches[own.start][1]
         finished.append((replace(rounded, provenance=provenance), history))
     return finished
+
+
+def _pretrained_student(teacher: Teacher, students: Students) -> ModelFactory | None:
+    """Return the model that a pretrained teacher writes for, which by default is its own."""
+    if not teacher.factory.pretrained:
+        return None
+    return next((each for each in students.named if each.pretrained), teacher.factory)
+
+
+def _for_tuning(plan: Plan, teacher: str, rate: Callable[[], float]) -> Plan:
+    settings = settings_for(plan.settings, teacher)
+    recipe = replace(settings.recipe, lr=settings.recipe.lr or rate())
+    return replace(plan, settings=replace(settings, recipe=recipe))
 
 
 def _with_rows(plan: Plan, lengths: Mapping[tuple[int, ...], int]) -> Plan:

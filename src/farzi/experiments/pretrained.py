@@ -1,4 +1,4 @@
-"""The settings and the rivals that suit a pretrained language model, which is only tuned."""
+"""The settings that suit a pretrained language model, which is only tuned."""
 
 import math
 from collections.abc import Sequence
@@ -7,21 +7,20 @@ from dataclasses import replace
 from farzi.data.dataset import Dataset
 from farzi.data.passages import LONGEST_PASSAGE, model_tokenizer
 from farzi.data.readers.settings import Reading
-from farzi.data.samplers import draw_samples
 from farzi.data.sizes import Size
 from farzi.errors import require
-from farzi.experiments import baselines
-from farzi.experiments.baselines import Subject
-from farzi.experiments.tuning import Option
+from farzi.models.factory import ModelFactory
 from farzi.models.pretrained import longest_row, width_of
 from farzi.runtime.hub import is_pretrained
+from farzi.scoring.evaluator import Evaluator
 from farzi.summaries.recipe import Recipe
-from farzi.summaries.summary import Summary
 from farzi.synthesis.settings import Distillation
+from farzi.training.teachers import Teacher
 
 _ROW, _TOP, _STUDENT_STEPS, _STUDENT_BATCH = 48, 64, 32, 384
 _TEACHER_PASSES, _MOST_TEACHER_STEPS, _TEACHER_BATCH = 2, 200, 768
-_TEACHER_RATE, _STUDENT_RATE = 0.23, 0.115  # Each is divided by the model's width.
+_RATE = 0.23  # This is divided by the model's width.
+_LEAST_GAP, _MOST_GAP = 0.125, 1.25
 
 
 def pretrained_teacher(teachers: Sequence[object], student: object) -> str | None:
@@ -61,8 +60,8 @@ def reading_for(name: str, reading: Reading) -> Reading:
     return replace(reading, format="text", tokenizer=name)
 
 
-def settings_for(settings: Distillation, teacher: str, student: object) -> Distillation:
-    """Fill in what is not given, so that a student reads the summary once in its few steps."""
+def settings_for(settings: Distillation, teacher: str) -> Distillation:
+    """Fill in all but the rate, so that a student reads the summary once in its few steps."""
     given = {"rank": settings.rank, "quality": settings.quality}
     given |= {"method": settings.method != "soft-label", "start": settings.start != "teachers"}
     for name in filter(given.get, given):
@@ -79,12 +78,23 @@ def settings_for(settings: Distillation, teacher: str, student: object) -> Disti
     length = own.row_length(size)
     steps = steps or max(math.ceil(size.events / max(_STUDENT_BATCH, length)), _STUDENT_STEPS // 2)
     batch = max(size.events // steps, _STUDENT_BATCH, length)
-    rate = float(
-        f"{_STUDENT_RATE / width_of(str(student) if is_pretrained(student) else teacher):.2g}"
-    )
-    own = replace(own, lr=own.lr or rate, batch_events=own.batch_events or batch)
+    own = replace(own, batch_events=own.batch_events or batch)
     top = settings.top or _TOP
     return replace(settings, size=str(size), recipe=own, student_steps=steps, top=top)
+
+
+def student_rate(student: ModelFactory, teacher: Teacher, validation: Evaluator) -> float:
+    """Return a rate in proportion to the cross-entropy by which the student trails its teacher.
+
+    A few steps cannot undo the harm of a high rate on text that the student nearly knows already,
+    nor get far at a low one on text that is new to it.
+    """
+    run, device = teacher.trajectory, validation.device
+    untouched = validation.score(student.build(run.context, 0, device)).value("perplexity")
+    scores = validation.score(teacher.model(device)) if teacher.brought else None
+    taught = scores.value("perplexity") if scores else run.value
+    gap = min(max(math.log(untouched / taught), _LEAST_GAP), _MOST_GAP)
+    return float(f"{_RATE * gap / width_of(student.name):.2g}")
 
 
 def tuning_recipe(dataset: Dataset, name: str, context: int, steps: int | None) -> Recipe:
@@ -94,28 +104,5 @@ def tuning_recipe(dataset: Dataset, name: str, context: int, steps: int | None) 
     context = min(context, LONGEST_PASSAGE)
     batch = max(min(seen // steps, _TEACHER_BATCH), _TEACHER_BATCH // 4, context)
     dropout = float(steps * batch > dataset.train_events)
-    rate = float(f"{_TEACHER_RATE / width_of(name):.2g}")
+    rate = float(f"{_RATE / width_of(name):.2g}")
     return Recipe(steps, rate, "short", 0.0, batch, context, 0, dropout)
-
-
-def real_text(dataset: Dataset, summary: Summary | None) -> dict[str, Subject]:
-    """Return all the text and a sample of it, by method, under the summary's own recipe.
-
-    A pretrained model has no recipe that trains it fully, so the full data gets the same steps.
-    """
-    assert summary is not None
-    own = baselines.summary_subject("", summary)
-    recipe, size, cost = summary.recipe, str(summary.size), own.columns["cost"]
-    recipe = replace(recipe, batch_events=round(cost / recipe.steps))
-    samples = draw_samples(dataset, "random", summary.size, [recipe.context], "first")
-    sample = baselines.sample_subject(dataset, "random", size, samples, recipe)
-    equal = baselines.equal_cost_subject(dataset, recipe, own)
-    full = {**equal.columns, "method": "full", "size": "full", "variant": ""}
-    return {
-        "full": Subject("full", [Option(None, recipe)], full),
-        "random": sample._replace(
-            options=[sample.options[0]._replace(recipe=recipe)],
-            columns={**sample.columns, "cost": cost},
-        ),
-        "equal-cost": equal._replace(options=[Option(None, recipe)]),
-    }

@@ -11,7 +11,7 @@ import pandas as pd
 from farzi.experiments.results import Results
 from farzi.experiments.statistics import ranking_agreement
 from farzi.experiments.verdict import NAMES, Verdict, cautions
-from farzi.runtime.hub import is_pretrained
+from farzi.runtime.hub import is_pretrained, without_prefix
 from farzi.scoring.metrics import signed
 from farzi.summaries.copies import originality
 from farzi.summaries.storage import load_summary
@@ -72,7 +72,7 @@ class Answer:
         lines = ["import farzi, torch", f'summary = farzi.load_summary("{self.file}")']
         if is_pretrained(student := str(self.summary.student)):
             lines[0] = "import farzi, transformers"
-            name = json.dumps(student.removeprefix("hf:"))
+            name = json.dumps(without_prefix(student))
             lines += ["load = transformers.AutoModelForCausalLM.from_pretrained"]
             lines += [f"model = load({name}, use_kernels=False)"]
         else:

@@ -15,9 +15,14 @@ def is_pretrained(name: object) -> bool:
     return isinstance(name, str) and name.startswith(_PREFIX)
 
 
+def without_prefix(name: str) -> str:
+    """Return a model's name or folder as `transformers` takes it."""
+    return name.removeprefix(_PREFIX)
+
+
 def folder_of(name: str) -> Path:
     """Return the folder that a name gives. It does not exist for a model on the hub."""
-    return Path(name.removeprefix(_PREFIX)).expanduser()
+    return Path(without_prefix(name)).expanduser()
 
 
 @cache
@@ -45,7 +50,7 @@ def load_part(loader: str, name: str, **options: Any) -> Any:
     import transformers
 
     folder = folder_of(name)
-    source = str(folder) if folder.is_dir() else name.removeprefix(_PREFIX)
+    source = str(folder) if folder.is_dir() else without_prefix(name)
     transformers.logging.disable_progress_bar()
     try:
         return getattr(transformers, loader).from_pretrained(

@@ -8,7 +8,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -149,7 +149,7 @@ def _work(job: Job[T], board: Path, index: int, cards: int) -> T:
     def report(share: float) -> None:
         done[index] = share
 
-    with _own_card(board, cards):
+    with _own_card(board, cards) if cards > 1 else nullcontext():
         result = job.run(progress=report)
     report(1.0)
     return result
@@ -163,8 +163,7 @@ def _own_card(board: Path, cards: int) -> Iterator[None]:
             (taken := board.with_name(f"seat-{seat}")).touch(exist_ok=False)
             break
     try:
-        if cards > 1:
-            torch.cuda.set_device(seat % cards)
+        torch.cuda.set_device(seat % cards)
         yield
     finally:
         taken.unlink(missing_ok=True)

@@ -98,7 +98,7 @@ def _polished(
     rows, columns = (x.contiguous().clone().requires_grad_() for x in (latent, decoder.T))
     targets = (hidden @ embedding.T).softmax(dim=-1)
     weight = rows.new_full((len(rows),), 1 / len(rows))
-    _descend(
+    descend(
         [rows, columns],
         lambda: cross_entropy(rows, columns, targets, weight),
         _POLISH_STEPS,
@@ -126,12 +126,13 @@ def _polished_in_batches(
         rows = latent[batch] + inputs[batch] @ change
         return factored_cross_entropy(rows, columns, hidden[batch], teachers, weight)
 
-    _descend([change, columns], loss, _BATCH_STEPS, _BATCH_LR)
+    descend([change, columns], loss, _BATCH_STEPS, _BATCH_LR)
     return latent + inputs @ change.detach(), columns.detach().T.contiguous()
 
 
 @torch.enable_grad()
-def _descend(tensors: list[Tensor], loss: Callable[[], Tensor], steps: int, lr: float) -> None:
+def descend(tensors: list[Tensor], loss: Callable[[], Tensor], steps: int, lr: float) -> None:
+    """Lower `loss` with Adam, in place, at a rate that falls to zero over the second half."""
     optimizer = torch.optim.Adam(tensors, betas=(0.9, 0.99), eps=1e-12)
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = lr * min(1, 2 * (1 - step / steps))

@@ -19,7 +19,7 @@ from farzi.runtime.devices import to_device
 from farzi.summaries.summary import Summary
 from farzi.synthesis.factors import as_product
 from farzi.synthesis.inner import InnerStudent
-from farzi.synthesis.settings import Distillation
+from farzi.synthesis.settings import USUAL_ROW, Distillation
 from farzi.training.batches import Batches, RealBatches, SummaryBatches
 from farzi.training.teachers import Ensemble, Teacher
 
@@ -67,7 +67,9 @@ class Objective(ABC):
         self.recipe = replace(recipe, lr=refinement.inner_lr or default_lr, context=context)
         real = replace(self.recipe, batch_events=self.loop.real_events)
         self._real = RealBatches(dataset, real, self.device)
-        self._windows = WindowSampler(training_events(dataset), context)
+        # The teachers need a history to label pairs by, which is then cut into single events.
+        length = min(USUAL_ROW, ensemble.context) if settings.in_pairs else context
+        self._windows = WindowSampler(training_events(dataset), length)
         self._pool: dict[int, InnerStudent] = {}
 
     @abstractmethod

@@ -100,13 +100,13 @@ class StudentRecipe:
         weight_decay: AdamW's; by default 0.05 for generated inputs, and else 0.1.
         batch_events: the positions in a batch; by default 800, or 1,600 with `student_steps`.
         context: a longer sequence is cut into equal rows of at most this length. By default that
-            is the history that the teachers use, or else 25.
+            is the history that the teachers use; two for the tied form; and 25 for real inputs.
         candidates: the tokens scored at each step, or 0 for all. By default a catalogue of 20,000
             tokens or more is sampled.
         dropout_scale: the share of the student's own dropout to use, as soft targets need less
             regularising than real events do. By default none for generated inputs, and else half.
 
-    The tied form has the defaults of real inputs, wherever its start came from. With
+    In longer rows than two, the tied form has the defaults of real inputs. With
     `student_steps`, every form has the `short` schedule, and no weight decay or dropout.
     """
 
@@ -136,19 +136,21 @@ class StudentRecipe:
         vocabulary: int = 0,
         inputs: Inputs = "real",
         student_steps: int | None = None,
+        pairs: bool = False,
     ) -> Recipe:
         """Return the recipe for a summary of this size and form, over so many tokens."""
         # Trained for longer, a student of blurred inputs gets worse at reading real ones.
-        pace, length = 0.45 if form == "tied" else 1.5, self.row_length(size)
+        pace = 0.45 if form == "tied" and not pairs else 1.5
+        length = 2 if pairs else self.row_length(size)
         steps = 10 * round(pace * math.sqrt(max(size.events, 100)))
         candidates = default_candidates(vocabulary)
         usual = Recipe(steps, 0.03, batch_events=800, candidates=candidates, dropout_scale=0.5)
         if student_steps:
             lr = _rate_for(student_steps)
             usual = Recipe(student_steps, lr, "short", 0.0, _SHORT_BATCH, length, candidates, 0.0)
-        elif (inputs, form) == ("generated", "labelled"):
-            # Short rows hold simple patterns, which are soon learnt however many items there are.
-            steps = min(steps, max(400, 10 * round(length * math.sqrt(size.events) / 10)))
+        elif pairs or (inputs, form) == ("generated", "labelled"):
+            if not pairs:  # Short rows hold simple patterns, which are soon learnt.
+                steps = min(steps, max(400, 10 * round(length * math.sqrt(size.events) / 10)))
             lr = _rate_for(self.steps or steps)
             usual = replace(usual, steps=steps, lr=lr, weight_decay=0.05, dropout_scale=0.0)
         given = {name: value for name, value in vars(self).items() if value is not None}
@@ -220,9 +222,16 @@ class Distillation:
         return self.recipe.context is None and (self.inputs, self.form) == ("generated", "labelled")
 
     @property
+    def in_pairs(self) -> bool:
+        """Tell whether each row is to be one token and the distribution of what follows it."""
+        usual = self.recipe.context is None and self.start == "teachers"
+        return usual and (self.inputs, self.form) == ("generated", "tied")
+
+    @property
     def shape(self) -> Size:
         """Return the size as numbers. Until a search has chosen it, that is one row."""
-        return Size.parse(self.size) if self.sized else Size(1, self.recipe.context or USUAL_ROW)
+        row = 2 if self.in_pairs else self.recipe.context or USUAL_ROW
+        return Size.parse(self.size) if self.sized else Size(1, row)
 
     def at_size(self, size: Size) -> "Distillation":
         """Return the settings of one of the summaries that a search tries."""
@@ -253,7 +262,7 @@ class Distillation:
     def student_recipe(self, vocabulary: int = 0) -> Recipe:
         """Return the recipe that the summary will store."""
         described = self.shape, self.form, vocabulary, self.inputs, self.student_steps
-        return self.recipe.for_summary(*described)
+        return self.recipe.for_summary(*described, self.in_pairs)
 
     def outer_loop(self, vocabulary: int = 0) -> OuterLoop:
         """Return the refinement's settings, with a default for each that is not given."""

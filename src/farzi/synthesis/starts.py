@@ -1,6 +1,7 @@
 """A summary's first values: the teachers' predictions along its inputs, factored; or noise."""
 
 import math
+from typing import Literal
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from farzi.runtime.progress import Progress, silent
 from farzi.summaries.summary import Summary, fold
 from farzi.synthesis.factors import as_product, factor
 from farzi.synthesis.generation import generate_inputs
+from farzi.synthesis.pairs import paired_factors
 from farzi.synthesis.settings import USUAL_RANK, Distillation
 from farzi.training.teachers import Ensemble
 
@@ -53,23 +55,14 @@ def start_summary(
     With `most_rank`, a rank that is not set is as with `auto`, but no higher than that.
     """
     size, device = settings.shape, ensemble.device
-    length = settings.recipe.row_length(size)
     rank = settings.rank or ("auto" if most_rank else USUAL_RANK)
-    if settings.inputs == "real":
-        tokens = choose_events(dataset, settings).to(device)
+    most, tokens = None if settings.rank else most_rank, None
+    if settings.in_pairs:
+        latent, decoder = paired_factors(dataset, ensemble, size, rank, most, settings.seed, device)
     else:
-        drawn = generate_inputs(dataset, ensemble, size, length, settings.seed, device, progress)
-        tokens = torch.from_numpy(drawn).to(device)
-    # The teachers see no more of a sequence than its students will.
-    inputs = fold(tokens, length)
-    hidden, embedding = as_product(ensemble, inputs, rank)
-    hidden = hidden.view(*inputs.shape, -1)
-    if settings.form == "tied":
-        hidden = _tied_states(hidden, embedding[inputs])
-    hidden = hidden.view(size.sequences, -1, hidden.shape[-1])[:, : size.length]
-    most = None if settings.rank else most_rank
-    rows, decoder = factor(hidden.flatten(0, 1), embedding, rank, most)
-    latent = rows.reshape(*size, -1) * settings.temperature
+        tokens = _inputs(dataset, ensemble, settings, progress)
+        latent, decoder = _factors_along(tokens, ensemble, settings, rank, most)
+    latent = latent * settings.temperature
     if settings.start == "random":
         rank = len(decoder) if rank == "auto" else rank
         generator = torch.Generator().manual_seed(settings.seed)
@@ -86,6 +79,36 @@ def start_summary(
         dataset.corpus.special_tokens,
         settings.student_recipe(dataset.vocabulary_size),
     )
+
+
+def _inputs(
+    dataset: Dataset, ensemble: Ensemble, settings: Distillation, progress: Progress
+) -> Tensor:
+    size, seed, device = settings.shape, settings.seed, ensemble.device
+    if settings.inputs == "real":
+        return choose_events(dataset, settings).to(device)
+    length = settings.recipe.row_length(size)
+    drawn = generate_inputs(dataset, ensemble, size, length, seed, device, progress)
+    return torch.from_numpy(drawn).to(device)
+
+
+def _factors_along(
+    tokens: Tensor,
+    ensemble: Ensemble,
+    settings: Distillation,
+    rank: int | Literal["auto"],
+    most_rank: int | None,
+) -> tuple[Tensor, Tensor]:
+    """Factor the teachers' predictions. They see no more of a sequence than its students will."""
+    size = settings.shape
+    inputs = fold(tokens, settings.recipe.row_length(size))
+    hidden, embedding = as_product(ensemble, inputs, rank)
+    hidden = hidden.view(*inputs.shape, -1)
+    if settings.form == "tied":
+        hidden = _tied_states(hidden, embedding[inputs])
+    hidden = hidden.view(size.sequences, -1, hidden.shape[-1])[:, : size.length]
+    rows, decoder = factor(hidden.flatten(0, 1), embedding, rank, most_rank)
+    return rows.reshape(*size, -1), decoder
 
 
 def _tied_states(hidden: Tensor, own: Tensor) -> Tensor:
