@@ -61,7 +61,7 @@ distill:
     lr: null
     weight_decay: null
     batch_events: null
-    context: null  # a longer sequence is cut into equal rows of at most this length
+    context: null  # sequences are cut into equal rows of at most this length; the tied form has pairs if null
     candidates: null
     dropout_scale: null
   refinement:

@@ -93,7 +93,9 @@ def test_every_training_of_an_evaluation_takes_the_students_steps(written, texts
 def test_a_student_that_trails_its_teacher_further_gets_a_higher_rate(written, tiny, texts):
     level = farzi.distill(texts, "2x8", teacher=tiny, teacher_steps=0)
     assert written.recipe.lr == pytest.approx(10 * level.recipe.lr, rel=0.1)
-    given = farzi.distill(texts, "2x8", teacher=tiny, teacher_steps=0, recipe={"lr": 0.5})
+    given = farzi.distill(
+        texts, "2x8", teacher=tiny, teacher_steps=0, recipe=farzi.StudentRecipe(lr=0.5)
+    )
     assert given.recipe.lr == 0.5
 
 

@@ -151,6 +151,10 @@ class Derived:
 
         write_json(self.workspace.state / "origin.json", self.origin)
         root, home = self.workspace.root.resolve(), self.workspace.home.root
+        require(
+            (home / ".dvc").is_dir(),
+            f"{home} has no .dvc folder: restore it, or make a workspace with `farzi init DIR`.",
+        )
         with Repo(str(home)) as repo:
             folder = str(Path(repo.cache.local_cache_dir).resolve())
             if not (home / _RUNS).is_symlink():  # DVC would follow `..` from either end of a link.

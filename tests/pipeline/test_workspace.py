@@ -3,6 +3,7 @@
 import html
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -138,6 +139,13 @@ def test_a_half_made_workspace_is_finished_by_the_next_try(tmp_path):
     create_workspace(tmp_path)
     assert (tmp_path / "presets/smoke.yaml").exists()
     subprocess.run(["git", "--git-dir", tmp_path / ".git", "status"], check=True, cwd=tmp_path)
+
+
+def test_a_workspace_that_lost_its_dvc_folder_says_so(tmp_path):
+    create_workspace(tmp_path)
+    shutil.rmtree(tmp_path / ".dvc")
+    with pytest.raises(FarziError, match=r"has no \.dvc folder"):
+        Workspace(tmp_path).derive("smoke", {}).create()
 
 
 def test_a_derived_run_finds_its_home_and_its_cache_through_a_link(tmp_path):

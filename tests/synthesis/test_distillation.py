@@ -34,7 +34,7 @@ def settings(method, size="4x8", rank=16, start="teachers", **refinement):
         size,
         rank=rank,
         start=start,
-        recipe=StudentRecipe(steps=30),
+        recipe=StudentRecipe(steps=30, context=25),
         refinement=Refinement(**options),
     )
 

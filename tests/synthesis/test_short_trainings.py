@@ -44,6 +44,8 @@ def test_the_stored_recipe_is_the_one_that_refinement_differentiates(summary, te
 @pytest.mark.parametrize("method", ["farzi-labelled", "farzi"])
 def test_a_short_training_gains_and_so_do_others(log_file, method):
     said, settings = [], {"refinement": Refinement(40, 0.05), "student_steps": 5}
+    if method == "farzi":  # A start in pairs would leave refinement little to gain.
+        settings["recipe"] = farzi.StudentRecipe(context=25)
     summary = farzi.distill(
         log_file, "12x10", method=method, notify=said.append, **settings, **QUICK
     )
