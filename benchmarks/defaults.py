@@ -13,7 +13,7 @@ from dataclasses import asdict, replace
 from benchmarks.full_data import STUDENTS, full_recipe, student_of
 from benchmarks.logs import LOGS, dataset_of, default_summary
 from benchmarks.machine import RESULTS
-from benchmarks.tuning import MOVES, Study, longer
+from benchmarks.tuning import Study, longer
 from farzi import Architecture, Summary
 from farzi.data.samplers import draw_samples
 from farzi.experiments import baselines, comparison
@@ -27,10 +27,13 @@ _PUBLISHED_SASREC = Architecture("sasrec", 64, 2, 1, 0.1)
 
 
 def studies_of(log: str, summary: Summary) -> dict[tuple[str, str], Study]:
-    """Return each student on the summary, and the GRU on two of its rivals."""
+    """Return each student on the summary, and the GRU on two of its rivals.
+
+    On the summary only the rate is tuned, since its stored recipe is part of what is measured.
+    """
     dataset, students = dataset_of(log), {name: student_of(log, name) for name in STUDENTS}
     recipe, own = full_recipe(log), baselines.summary_subject("summary", summary)
-    studies = {(name, "summary"): Study(log, each, own.options) for name, each in students.items()}
+    studies = {(name, "summary"): Study(log, x, own.options, ()) for name, x in students.items()}
     samples = draw_samples(dataset, "random", summary.size, [summary.recipe.context])
     for rival in (
         baselines.equal_cost_subject(dataset, recipe, own),
@@ -39,7 +42,7 @@ def studies_of(log: str, summary: Summary) -> dict[tuple[str, str], Study]:
         studies["gru", rival.columns["method"]] = Study(log, students["gru"], rival.options)
     if log == "ml-1m":  # Its published figure is from a far longer training, so it may take more.
         published = replace(studies["tied", "summary"], student=_PUBLISHED_SASREC)
-        studies["sasrec-64", "summary"] = replace(published, moves=[*MOVES, longer, longer])
+        studies["sasrec-64", "summary"] = replace(published, moves=[longer] * 3)
     return {
         key: replace(study, journal=_RECORDS / f"{log}.{'-'.join(key)}.journal.json")
         for key, study in studies.items()

@@ -2,8 +2,8 @@
 
     FARZI_TEST_DATA=FOLDER python -m benchmarks.small_files
 
-Students are tuned as in `benchmarks.full_data`, whose records it needs. It rewrites the first
-table in docs/rank.md.
+Only the students' rate is tuned. It needs the records of `benchmarks.full_data`, and rewrites the
+first table in docs/rank.md.
 """
 
 from typing import Any
@@ -36,7 +36,7 @@ def main() -> None:
     )
     summaries = [(default, "float32"), (default.to("cpu", torch.int8), "int8"), (small, "int8")]
     studies = [
-        Study(LOG, student_of(LOG, name), [Option(summary, summary.recipe)])
+        Study(LOG, student_of(LOG, name), [Option(summary, summary.recipe)], moves=())
         for summary, _ in summaries
         for name in STUDENTS
     ]

@@ -1,4 +1,4 @@
-"""Tuning a student on validation data, in one way for a summary and for each of its rivals."""
+"""Tuning a student on validation data, no less on the rivals of a summary than on the summary."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -79,7 +79,8 @@ class Study:
         log: the log's name.
         student: its model.
         options: the ways to begin, of which validation chooses one.
-        moves: the changes to try in turn, after the learning rate and the dropout.
+        moves: the changes to try in turn, after the learning rate and the dropout. With none, only
+            the rate is tuned.
         journal: a file for each training's scores, from which a long study can go on anywhere.
     """
 
@@ -115,6 +116,8 @@ class Study:
         first = best(*(Trial(self.student, *option) for option in self.options))
         rated = best(first, first.changed(lr=first.recipe.lr / 2))
         rated = best(rated, rated.changed(lr=rated.recipe.lr * (2 if rated is first else 0.5)))
+        if not self.moves:
+            return rated
         chosen = best(rated, rated.with_dropout(rated.dropout + _DROPOUT_STEP))
         if chosen is rated:
             chosen = best(rated, rated.with_dropout(rated.dropout - _DROPOUT_STEP))
