@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.logs import LOGS, dataset_of
 from benchmarks.machine import RESULTS
-from benchmarks.tuning import Study
+from benchmarks.tuning import Study, Trial
 from farzi import Architecture, Recipe
 from farzi.experiments.default_teachers import default_recipe, dropout_for_density, for_students
 from farzi.experiments.tuning import Option
@@ -43,12 +43,21 @@ def record_of(log: str, name: str) -> Path:
 
 
 def measure(log: str, name: str, progress: Progress = silent) -> None:
-    """Tune and score one student, unless it is on record."""
-    if not record_of(log, name).exists():
-        journal = record_of(log, name).with_suffix(".journal.json")
-        options = [Option(None, full_recipe(log))]
-        result = Study(log, student_of(log, name), options, journal=journal).run()
-        write_json(record_of(log, name), {**result, "trials": [*read_json(journal).values()]})
+    """Tune and score one student, unless it is on record.
+
+    A record from before the regularisers were tried goes on from the settings that it chose.
+    """
+    path = record_of(log, name)
+    known = read_json(path) if path.exists() else {}
+    if "trials" not in known:
+        journal, student = path.with_suffix(".journal.json"), student_of(log, name)
+        study = Study(log, student, [Option(None, full_recipe(log))], journal=journal)
+        if known:
+            tuned = Trial(student, None, Recipe(**known["recipe"])).with_dropout(known["dropout"])
+        else:
+            tuned = study.tuned()
+        result = study.scored(study.regularised(tuned))
+        write_json(path, {**result, "trials": [*read_json(journal).values()]})
         journal.unlink()
 
 

@@ -21,6 +21,7 @@ SEEDS = (0, 1, 2)
 
 _CHECKS = 4
 _DROPOUT_STEP = 0.15
+_STRONG_DECAY, _SHORT_WINDOW = 0.01, 10  # The decay is the share of a weight that a step takes.
 
 
 class Trial(NamedTuple):
@@ -92,7 +93,11 @@ class Study:
 
     def run(self, progress: Progress = silent) -> dict[str, Any]:
         """Tune with the first seed, and only then score every seed's student on test data."""
-        dataset, chosen = dataset_of(self.log), self.tuned()
+        return self.scored(self.tuned())
+
+    def scored(self, chosen: Trial) -> dict[str, Any]:
+        """Return a trial's settings and its cost, with every seed's scores."""
+        dataset = dataset_of(self.log)
         runs = [self._scores(chosen, seed, final=True) for seed in SEEDS]
         positions = batches_of(chosen.summary, dataset, chosen.recipe, CPU).positions
         return {
@@ -109,10 +114,7 @@ class Study:
         Half the rate is tried, then half again if that helped and else twice the rate; then more
         dropout, and less if that did not help; then each of the moves.
         """
-
-        def best(*trials: Trial) -> Trial:
-            return max(trials, key=lambda trial: self._scores(trial, SEEDS[0])["validation"])
-
+        best = self._best
         first = best(*(Trial(self.student, *option) for option in self.options))
         rated = best(first, first.changed(lr=first.recipe.lr / 2))
         rated = best(rated, rated.changed(lr=rated.recipe.lr * (2 if rated is first else 0.5)))
@@ -124,6 +126,23 @@ class Study:
         for move in self.moves:
             chosen = best(chosen, move(chosen))
         return chosen
+
+    def regularised(self, tuned: Trial) -> Trial:
+        """Try what a model needs that overfits real data so much that small changes do not show.
+
+        These are a strong weight decay, twice that if it helped, short windows and more dropout.
+        If any of them helped, twice the steps are tried too.
+        """
+        decay = round(_STRONG_DECAY / tuned.recipe.lr, 2)
+        chosen = self._best(tuned, tuned.changed(weight_decay=decay))
+        if chosen is not tuned:
+            chosen = self._best(chosen, chosen.changed(weight_decay=2 * decay))
+        chosen = self._best(chosen, chosen.changed(context=_SHORT_WINDOW))
+        chosen = self._best(chosen, chosen.with_dropout(chosen.dropout + _DROPOUT_STEP))
+        return tuned if chosen is tuned else self._best(chosen, longer(chosen))
+
+    def _best(self, *trials: Trial) -> Trial:
+        return max(trials, key=lambda trial: self._scores(trial, SEEDS[0])["validation"])
 
     def _scores(self, trial: Trial, seed: int, final: bool = False) -> dict[str, Any]:
         """Return a training's validation score, and its test metrics if it is a final one."""
