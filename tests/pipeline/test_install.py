@@ -28,6 +28,10 @@ def run(*words, **options):
     return result.stdout + result.stderr
 
 
+def lowest(needs):
+    return [re.sub(r">=([\d.]+).*", r"==\1", need) for need in needs]
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
@@ -103,19 +107,16 @@ def test_from_a_git_url_with_the_newest_dependencies(tmp_path, log_file):
 @pytest.mark.slow
 def test_from_a_wheel_with_every_dependency_at_its_lower_bound(tmp_path, wheel, log_file):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    needs = project["dependencies"] + project["optional-dependencies"]["tokenizers"]
-    lowest = [re.sub(r">=([\d.]+).*", r"==\1", need) for need in needs]
+    extras = project["optional-dependencies"]
     environment = Environment(tmp_path)
-    environment.install(wheel, *lowest, "pytest", "pytest-xdist", "hypothesis")
+    needs = lowest(project["dependencies"] + extras["tokenizers"])
+    environment.install(wheel, *needs, "pytest", "pytest-xdist", "hypothesis")
     for name in ("tests", "benchmarks", "examples", "docs"):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    run(
-        "pytest",
-        "-q",
-        "--tb=short",
-        "--ignore=tests/pipeline",
-        cwd=tmp_path,
-        env=environment.variables,
-    )
+    tests, language = ["pytest", "-q", "--tb=short"], "tests/test_language_models.py"
+    options = {"cwd": tmp_path, "env": environment.variables}
+    run(*tests, "--ignore=tests/pipeline", f"--ignore={language}", **options)
     environment.use(log_file)
+    environment.install(*lowest(extras["hf"]), "accelerate")  # It needs newer tokenizers.
+    run(*tests, language, **options)
