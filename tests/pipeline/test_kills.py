@@ -47,6 +47,8 @@ def interrupt(folder, way, moment):
             stdout=log,
             stderr=log,
             start_new_session=True,
+            # A shell's background jobs ignore Ctrl-C, and DVC would inherit that.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
         )
         try:
             moment(process)
