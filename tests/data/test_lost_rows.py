@@ -4,7 +4,7 @@ import csv
 import io
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from farzi import FarziError, Reading
@@ -56,6 +56,7 @@ def test_lines_are_events_plus_counted_drops(path, titles, separator, end):
 
 @settings(max_examples=150)
 @given(st.lists(st.text('ab "",;\t|\n', max_size=6), min_size=1, max_size=8), SEPARATORS, LINE_ENDS)
+@example([" b\t\n", "|\n||,a"], "|", "\r")
 def test_a_well_quoted_file_keeps_every_row(path, titles, separator, end):
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, lineterminator=end, quoting=csv.QUOTE_ALL)

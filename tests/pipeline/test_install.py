@@ -111,7 +111,7 @@ def test_from_a_wheel_with_every_dependency_at_its_lower_bound(tmp_path, wheel, 
     environment = Environment(tmp_path)
     needs = lowest(project["dependencies"] + extras["tokenizers"])
     environment.install(wheel, *needs, "pytest", "pytest-xdist", "hypothesis")
-    for name in ("tests", "benchmarks", "examples", "docs"):
+    for name in ("tests", "benchmarks", "examples", "docs", "scripts"):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     tests, language = ["pytest", "-q", "--tb=short"], "tests/test_language_models.py"

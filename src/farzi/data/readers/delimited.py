@@ -92,6 +92,8 @@ def _spans_rows(match: re.Match[str], separator: str, width: int) -> bool:
     """Tell whether each line of a quoted field would be a whole row, were the quotes plain."""
     text, field = match.string, match[2]
     before = text[text.rfind("\n", 0, match.start(2)) + 1 : match.start(2)]
+    if before.endswith(f'"{separator}'):  # Whatever quoted the field before knows how to.
+        return False
     *lines, _ = filter(None, (before + field).split("\n"))
     inside = field.count(separator)
     whole = all(line.count(separator) >= width - 1 for line in lines)
