@@ -1,10 +1,12 @@
 """What default summaries give away about their members, beside summaries of real inputs.
 
-    FARZI_TEST_DATA=FOLDER python -m benchmarks.leaks
+    FARZI_TEST_DATA=FOLDER python -m benchmarks.leaks [LOG ...]
 
-It audits both kinds on three logs, and rewrites the table in docs/leaks.md.
+It audits both kinds on each log, and rewrites the table in docs/leaks.md from all on record.
 """
 
+import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +15,9 @@ from benchmarks.logs import LOGS, default_summary
 from benchmarks.machine import RESULTS
 from benchmarks.pages import fill, markdown_table
 from farzi.experiments.attacks import table_cells
-from farzi.runtime.files import write_json
+from farzi.runtime.files import read_json, write_json
 
-AUDITED = ("ml-100k", "diginetica-cut", "beauty")
+AUDITED = ("ml-100k", "diginetica-cut")
 
 
 def audit(log: str, inputs: str) -> dict[str, Any]:
@@ -26,10 +28,12 @@ def audit(log: str, inputs: str) -> dict[str, Any]:
     return farzi.audit(summary, LOGS[log].paths, notify=print)
 
 
-def main() -> None:
-    """Run every audit, record the results, and fill the page."""
-    results = {log: {kind: audit(log, kind) for kind in ("generated", "real")} for log in AUDITED}
-    write_json(RESULTS / "leaks.json", results)
+def main(logs: Sequence[str]) -> None:
+    """Run these logs' audits, record the results, and fill the page."""
+    paths = {log: RESULTS / "leaks" / f"{log}.json" for log in LOGS}
+    for log in logs:
+        write_json(paths[log], {kind: audit(log, kind) for kind in ("generated", "real")})
+    results = {log: read_json(path) for log, path in paths.items() if path.exists()}
     rows = [
         [LOGS[log].title, kind, name, *table_cells(attack)]
         for log, kinds in results.items()
@@ -42,4 +46,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or AUDITED)
