@@ -13,7 +13,7 @@ from dataclasses import asdict, replace
 from benchmarks.full_data import STUDENTS, full_recipe, student_of
 from benchmarks.logs import LOGS, dataset_of, default_summary
 from benchmarks.machine import RESULTS
-from benchmarks.tuning import Study, longer
+from benchmarks.tuning import SAME_COST, Study, longer
 from farzi import Architecture, Summary
 from farzi.data.samplers import draw_samples
 from farzi.experiments import baselines, comparison
@@ -35,11 +35,10 @@ def studies_of(log: str, summary: Summary) -> dict[tuple[str, str], Study]:
     recipe, own = full_recipe(log), baselines.summary_subject("summary", summary)
     studies = {(name, "summary"): Study(log, x, own.options, ()) for name, x in students.items()}
     samples = draw_samples(dataset, "random", summary.size, [summary.recipe.context])
-    for rival in (
-        baselines.equal_cost_subject(dataset, recipe, own),
-        baselines.sample_subject(dataset, "random", str(summary.size), samples, recipe),
-    ):
-        studies["gru", rival.columns["method"]] = Study(log, students["gru"], rival.options)
+    equal = baselines.equal_cost_subject(dataset, recipe, own)
+    sample = baselines.sample_subject(dataset, "random", str(summary.size), samples, recipe)
+    studies["gru", "equal-cost"] = Study(log, students["gru"], equal.options, SAME_COST)
+    studies["gru", "random"] = Study(log, students["gru"], sample.options)
     if log == "ml-1m":  # Its published figure is from a far longer training, so it may take more.
         published = replace(studies["tied", "summary"], student=_PUBLISHED_SASREC)
         studies["sasrec-64", "summary"] = replace(published, moves=[longer] * 3)

@@ -21,7 +21,7 @@ from benchmarks.full_data import full_recipe, record_of, student_of
 from benchmarks.logs import LOGS, dataset_of
 from benchmarks.machine import RESULTS, processor
 from benchmarks.pages import fill, markdown_table
-from benchmarks.tuning import SEEDS, Study, more_decay, smaller_batches
+from benchmarks.tuning import SAME_COST, SEEDS, Study
 from farzi import Architecture, Summary
 from farzi.experiments import baselines
 from farzi.experiments.statistics import paired_gain
@@ -93,7 +93,7 @@ def measure(case: Case, progress: Progress = silent) -> None:
         "own": _compared(case.log, own, start, refined),
         "unseen": _compared(case.log, _UNSEEN[case.student], start, refined),
         "stock": _compared(case.log, own, *stock),
-        "equal_cost": Study(case.log, own, rival.options, [more_decay, smaller_batches]).run(),
+        "equal_cost": Study(case.log, own, rival.options, SAME_COST).run(),
     }
     write_json(case.record, record)
 

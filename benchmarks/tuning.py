@@ -69,7 +69,8 @@ def longer(trial: Trial) -> Trial:
     return trial.changed(steps=2 * trial.recipe.steps)
 
 
-MOVES = (more_decay, smaller_batches, longer)
+SAME_COST = (more_decay, smaller_batches)
+MOVES = (*SAME_COST, longer)
 
 
 @dataclass(frozen=True)
