@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.logs import LOGS, dataset_of
 from benchmarks.machine import RESULTS
-from benchmarks.tuning import Study, Trial
+from benchmarks.tuning import Study
 from farzi import Architecture, Recipe
 from farzi.experiments.default_teachers import default_recipe, dropout_for_density, for_students
 from farzi.experiments.tuning import Option
@@ -43,20 +43,11 @@ def record_of(log: str, name: str) -> Path:
 
 
 def measure(log: str, name: str, progress: Progress = silent) -> None:
-    """Tune and score one student, unless it is on record.
-
-    A record from before the regularisers were tried goes on from the settings that it chose.
-    """
-    path = record_of(log, name)
-    known = read_json(path) if path.exists() else {}
-    if "trials" not in known:
-        journal, student = path.with_suffix(".journal.json"), student_of(log, name)
-        study = Study(log, student, [Option(None, full_recipe(log))], journal=journal)
-        if known:
-            tuned = Trial(student, None, Recipe(**known["recipe"])).with_dropout(known["dropout"])
-        else:
-            tuned = study.tuned()
-        result = study.scored(study.regularised(tuned))
+    """Tune and score one student, unless it is on record."""
+    if not (path := record_of(log, name)).exists():
+        journal, options = path.with_suffix(".journal.json"), [Option(None, full_recipe(log))]
+        study = Study(log, student_of(log, name), options, journal=journal)
+        result = study.scored(study.regularised(study.tuned()))
         write_json(path, {**result, "trials": [*read_json(journal).values()]})
         journal.unlink()
 
