@@ -90,7 +90,8 @@ class Followers:
 
 def _last_tokens(dataset: Dataset, windows: Windows) -> Integers:
     ends = dataset.corpus.offsets[windows.sequences] + windows.starts + windows.counts
-    return dataset.corpus.tokens[ends - 1]
+    last: Integers = dataset.corpus.tokens[ends - 1]
+    return last
 
 
 def _occurrences(dataset: Dataset, random: np.random.Generator) -> Windows:
