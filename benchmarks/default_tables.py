@@ -18,7 +18,8 @@ _STUDENTS = {"gru": "Untied GRU", "transformer": "Untied transformer", "tied": "
 
 def _records() -> Iterator[tuple[str, dict[str, Any]]]:
     for name, log in LOGS.items():
-        if (path := RESULTS / "defaults" / f"{name}.json").exists():
+        path = RESULTS / "defaults" / f"{name}.json"
+        if path.exists() and all(record_of(name, student).exists() for student in _STUDENTS):
             record = read_json(path)
             for student in _STUDENTS:
                 record["students"][student]["full"] = read_json(record_of(name, student))

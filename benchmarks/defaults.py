@@ -13,7 +13,7 @@ from dataclasses import asdict, replace
 from benchmarks.full_data import STUDENTS, full_recipe, student_of
 from benchmarks.logs import LOGS, dataset_of, default_summary
 from benchmarks.machine import RESULTS
-from benchmarks.tuning import SAME_COST, Study, longer
+from benchmarks.tuning import SAME_COST, Study, longer, smaller_batches
 from farzi import Architecture, Summary
 from farzi.data.samplers import draw_samples
 from farzi.experiments import baselines, comparison
@@ -24,12 +24,14 @@ from farzi.summaries.storage import file_bytes
 
 _RECORDS = RESULTS / "defaults"
 _PUBLISHED_SASREC = Architecture("sasrec", 64, 2, 1, 0.1)
+_FURTHER = smaller_batches, longer
 
 
 def studies_of(log: str, summary: Summary) -> dict[tuple[str, str], Study]:
     """Return each student on the summary, and the GRU on two of its rivals.
 
     On the summary only the rate is tuned, since its stored recipe is part of what is measured.
+    MovieLens-1M's students are still improving when that recipe ends, so they may go on.
     """
     dataset, students = dataset_of(log), {name: student_of(log, name) for name in STUDENTS}
     recipe, own = full_recipe(log), baselines.summary_subject("summary", summary)
@@ -39,9 +41,12 @@ def studies_of(log: str, summary: Summary) -> dict[tuple[str, str], Study]:
     sample = baselines.sample_subject(dataset, "random", str(summary.size), samples, recipe)
     studies["gru", "equal-cost"] = Study(log, students["gru"], equal.options, SAME_COST)
     studies["gru", "random"] = Study(log, students["gru"], sample.options)
-    if log == "ml-1m":  # Its published figure is from a far longer training, so it may take more.
-        published = replace(studies["tied", "summary"], student=_PUBLISHED_SASREC)
-        studies["sasrec-64", "summary"] = replace(published, moves=[longer] * 3)
+    if log == "ml-1m":
+        for name in students:
+            studies[name, "summary"] = replace(studies[name, "summary"], moves=_FURTHER)
+        # The published figure is from a far longer training, so this student may take more.
+        moves = (*_FURTHER, longer)
+        studies["sasrec-64", "summary"] = Study(log, _PUBLISHED_SASREC, own.options, moves)
     return {
         key: replace(study, journal=_RECORDS / f"{log}.{'-'.join(key)}.journal.json")
         for key, study in studies.items()
