@@ -41,18 +41,21 @@ def test_the_stored_recipe_is_the_one_that_refinement_differentiates(summary, te
     torch.testing.assert_close(models[2].state_dict(), unrolled.weights, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("method", ["farzi-labelled", "farzi"])
+# On so simple a log, the teachers' labels and their pairs leave refinement only noise to gain.
+WEAK_STARTS = {
+    "farzi-labelled": {"start": "random", "refinement": Refinement(40, 0.2)},
+    "farzi": {"recipe": StudentRecipe(context=25), "refinement": Refinement(40, 0.05)},
+}
+
+
+@pytest.mark.parametrize("method", WEAK_STARTS)
 def test_a_short_training_gains_and_so_do_others(log_file, method):
-    said, settings = [], {"refinement": Refinement(40, 0.05), "student_steps": 5}
-    if method == "farzi":  # A start in pairs would leave refinement little to gain.
-        settings["recipe"] = farzi.StudentRecipe(context=25)
-    summary = farzi.distill(
-        log_file, "12x10", method=method, notify=said.append, **settings, **QUICK
-    )
+    said, settings = [], {"student_steps": 5, **WEAK_STARTS[method], **QUICK}
+    summary = farzi.distill(log_file, "12x10", method=method, notify=said.append, **settings)
     gains = summary.provenance["refinement"]
     assert (summary.recipe.steps, gains["students"]) == (5, ["sasrec", "untied-transformer"])
     for trial in "own", "unseen_student", "stock_optimizer":
-        assert gains[trial]["refined"] > gains[trial]["start"]
+        assert gains[trial]["refined"] > gains[trial]["start"] + 1
     assert "gru, which it never saw" in " ".join(said)
 
 
