@@ -16,6 +16,11 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
+def with_interval(gain: Sequence[float]) -> str:
+    """Write a mean gain with the two ends of its interval."""
+    return "{:+.2f} ({:+.2f} to {:+.2f})".format(*gain)
+
+
 def fill(page: str, blocks: dict[str, str]) -> None:
     """Replace what stands between `<!-- NAME -->` and `<!-- end -->` in a page."""
     text = (DOCS / page).read_text(encoding="utf-8")

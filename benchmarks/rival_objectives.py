@@ -13,14 +13,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from benchmarks.device_checks import runner_on
 from benchmarks.full_data import full_recipe, student_of
 from benchmarks.logs import dataset_of
 from benchmarks.machine import RESULTS, processor
-from benchmarks.pages import markdown_table
+from benchmarks.pages import markdown_table, with_interval
 from benchmarks.tuning import SEEDS
 from farzi import Recipe, Summary
 from farzi.data.dataset import Part
 from farzi.experiments.statistics import paired_gain
+from farzi.experiments.teaching import train_teachers
 from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import CPU
 from farzi.runtime.files import read_json, write_json
@@ -50,7 +52,7 @@ _LOG, _METRIC = "ml-100k", "ndcg_at_100"
 _SETTINGS = Distillation("farzi", "10x50", recipe=StudentRecipe(context=25), student_steps=40)
 _SECONDS, _TIMED_STEPS, _CHECKS = 40, 12, 4
 _RATES = 0.002, 0.006, 0.02, 0.06, 0.2
-_TEACHER_SEEDS, _CHECKPOINTS = (100_000, 100_001), 20
+_TEACHERS, _CHECKPOINTS = 2, 20
 
 
 def _factory() -> ModelFactory:
@@ -61,11 +63,12 @@ def _evaluator(part: Part) -> Evaluator:
     return Evaluator(dataset_of(_LOG), part, True, CPU)
 
 
-def train_teacher(seed: int, progress: Progress) -> Teacher:
-    """Train a teacher of the student's own shape, with checkpoints close enough for MTT."""
-    options: dict[str, Any] = {"seed": seed, "checks": _CHECKPOINTS, "keep_all": True}
-    run = fit(_factory(), None, full_recipe(_LOG), _evaluator("validation"), **options)
-    return Teacher(_factory(), run)
+def _teachers() -> list[Teacher]:
+    """Train teachers of the student's own shape, with checkpoints close enough for MTT."""
+    runner, recipe = runner_on(dataset_of(_LOG), CPU), full_recipe(_LOG)
+    return train_teachers(
+        runner, [_factory()], recipe, count=_TEACHERS, seed=0, masked=True, checks=_CHECKPOINTS
+    )
 
 
 def scores_of(summary: Summary, part: Part) -> Floats:
@@ -179,7 +182,7 @@ def table(record: dict[str, Any]) -> str:
     """Return a row for each objective from each start."""
 
     def gain(values: list[float]) -> str:
-        return "{:+.2f} ({:+.2f} to {:+.2f})".format(*values) if any(values) else ""
+        return with_interval(values) if any(values) else ""
 
     def chosen(each: dict[str, Any]) -> str:
         if not (settings := each.get("refinement")):
@@ -209,8 +212,7 @@ def main() -> None:
     """Measure each start that is not on record, and print the table."""
     record = read_json(_RECORD) if _RECORD.exists() else {"machine": processor()}
     if missing := [start for start in STARTS if start not in record]:
-        jobs = [Job(partial(train_teacher, seed)) for seed in _TEACHER_SEEDS]
-        teachers = run_jobs(jobs, None, silent, threads=1)
+        teachers = _teachers()
         for start in missing:
             record[start] = measure(start, teachers)
             write_json(_RECORD, record)

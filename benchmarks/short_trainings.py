@@ -20,7 +20,7 @@ from benchmarks.default_tables import mean, spread
 from benchmarks.full_data import full_recipe, record_of, student_of
 from benchmarks.logs import LOGS, dataset_of
 from benchmarks.machine import RESULTS, processor
-from benchmarks.pages import fill, markdown_table
+from benchmarks.pages import fill, markdown_table, with_interval
 from benchmarks.tuning import SAME_COST, SEEDS, Study
 from farzi import Architecture, Summary
 from farzi.experiments import baselines
@@ -119,7 +119,7 @@ def _compared(log: str, student: Architecture, start: Summary, refined: Summary)
 
 
 def _gain(compared: dict[str, Any]) -> str:
-    return "{:+.2f} ({:+.2f} to {:+.2f})".format(*compared["gain"])
+    return with_interval(compared["gain"])
 
 
 def fill_page() -> None:
