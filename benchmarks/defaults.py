@@ -9,6 +9,9 @@ beside the records, so it can stop and go on; delete those to measure anew. Then
 
 import sys
 from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 from benchmarks.full_data import STUDENTS, full_recipe, student_of
 from benchmarks.logs import LOGS, dataset_of, default_summary
@@ -19,7 +22,7 @@ from farzi.data.samplers import draw_samples
 from farzi.experiments import baselines, comparison
 from farzi.runtime.files import write_json
 from farzi.runtime.jobs import Job, run_jobs
-from farzi.runtime.progress import silent
+from farzi.runtime.progress import Progress, silent
 from farzi.summaries.storage import file_bytes
 
 _RECORDS = RESULTS / "defaults"
@@ -27,40 +30,69 @@ _PUBLISHED_SASREC = Architecture("sasrec", 64, 2, 1, 0.1)
 _FURTHER = smaller_batches, longer
 
 
-def studies_of(log: str, summary: Summary) -> dict[tuple[str, str], Study]:
-    """Return each student on the summary, and the GRU on two of its rivals.
+def _journal(log: str, student: str, subject: str) -> Path:
+    return _RECORDS / f"{log}.{student}-{subject}.journal.json"
 
-    On the summary only the rate is tuned, since its stored recipe is part of what is measured.
-    MovieLens-1M's students are still improving when that recipe ends, so they may go on.
+
+def on_summary(log: str, summary: Summary) -> dict[str, Study]:
+    """Return each student's study on the summary.
+
+    Only the rate is tuned, since the stored recipe is part of what is measured. MovieLens-1M's
+    students are still improving when that recipe ends, so they may go on.
     """
-    dataset, students = dataset_of(log), {name: student_of(log, name) for name in STUDENTS}
-    recipe, own = full_recipe(log), baselines.summary_subject("summary", summary)
-    studies = {(name, "summary"): Study(log, x, own.options, ()) for name, x in students.items()}
-    samples = draw_samples(dataset, "random", summary.size, [summary.recipe.context])
-    equal = baselines.equal_cost_subject(dataset, recipe, own)
-    sample = baselines.sample_subject(dataset, "random", str(summary.size), samples, recipe)
-    studies["gru", "equal-cost"] = Study(log, students["gru"], equal.options, SAME_COST)
-    studies["gru", "random"] = Study(log, students["gru"], sample.options)
+    moves = _FURTHER if log == "ml-1m" else ()
+    students = {name: (student_of(log, name), moves) for name in STUDENTS}
     if log == "ml-1m":
-        for name in students:
-            studies[name, "summary"] = replace(studies[name, "summary"], moves=_FURTHER)
         # The published figure is from a far longer training, so this student may take more.
-        moves = (*_FURTHER, longer)
-        studies["sasrec-64", "summary"] = Study(log, _PUBLISHED_SASREC, own.options, moves)
+        students["sasrec-64"] = _PUBLISHED_SASREC, (*moves, longer)
+    options = baselines.summary_subject("summary", summary).options
     return {
-        key: replace(study, journal=_RECORDS / f"{log}.{'-'.join(key)}.journal.json")
-        for key, study in studies.items()
+        name: Study(log, student, options, tried, _journal(log, name, "summary"))
+        for name, (student, tried) in students.items()
     }
+
+
+def at_equal_cost(own: Study) -> Study:
+    """Return the same student on the full data, at the cost that its tuning on a summary chose."""
+    _, summary, chosen = own.tuned()
+    assert summary is not None
+    steps = round(chosen.steps * chosen.batch_events / summary.recipe.batch_events)
+    lengthened = replace(summary, recipe=replace(summary.recipe, steps=steps))
+    rival = baselines.equal_cost_subject(
+        dataset_of(own.log), full_recipe(own.log), baselines.summary_subject("summary", lengthened)
+    )
+    journal = _journal(own.log, "gru", "equal-cost")
+    return Study(own.log, own.student, rival.options, SAME_COST, journal)
+
+
+def on_sample(log: str, summary: Summary) -> Study:
+    """Return the GRU on a random sample of the summary's size."""
+    dataset = dataset_of(log)
+    samples = draw_samples(dataset, "random", summary.size, [summary.recipe.context])
+    size, recipe = str(summary.size), full_recipe(log)
+    options = baselines.sample_subject(dataset, "random", size, samples, recipe).options
+    return Study(log, student_of(log, "gru"), options, journal=_journal(log, "gru", "random"))
+
+
+def _scored(
+    student: str, subject: str, study: Study, progress: Progress
+) -> dict[tuple[str, str], dict[str, Any]]:
+    """Run a study. The GRU's rival at equal cost has to wait for the GRU, so it follows it here."""
+    results = {(student, subject): study.run()}
+    if (student, subject) == ("gru", "summary"):
+        results[student, "equal-cost"] = at_equal_cost(study).run()
+    return results
 
 
 def measure(log: str) -> None:
     """Distil a log with the default settings, run its studies, and record the scores."""
     dataset, (summary, making) = dataset_of(log), default_summary(log)
-    studies = studies_of(log, summary)
-    jobs = [Job(study.run, study.options[0].recipe.steps) for study in studies.values()]
+    studies = [(name, "summary", study) for name, study in on_summary(log, summary).items()]
+    studies.append(("gru", "random", on_sample(log, summary)))
     students: dict[str, dict[str, object]] = {}
-    for (student, subject), result in zip(studies, run_jobs(jobs, None, silent), strict=True):
-        students.setdefault(student, {})[subject] = result
+    for results in run_jobs([Job(partial(_scored, *each)) for each in studies], None, silent):
+        for (student, subject), result in results.items():
+            students.setdefault(student, {})[subject] = result
     rules = comparison.score_rules(dataset, dataset.masks_seen("auto"))["test"]
     known = summary.provenance
     record = {
