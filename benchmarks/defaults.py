@@ -8,6 +8,7 @@ beside the records, so it can stop and go on; delete those to measure anew. Then
 """
 
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any
 from benchmarks.full_data import STUDENTS, full_recipe, student_of
 from benchmarks.logs import LOGS, dataset_of, default_summary
 from benchmarks.machine import RESULTS
-from benchmarks.tuning import SAME_COST, Study, longer, smaller_batches
+from benchmarks.tuning import SAME_COST, Move, Study, longer, smaller_batches
 from farzi import Architecture, Summary
 from farzi.data.samplers import draw_samples
 from farzi.experiments import baselines, comparison
@@ -40,7 +41,7 @@ def on_summary(log: str, summary: Summary) -> dict[str, Study]:
     Only the rate is tuned, since the stored recipe is part of what is measured. MovieLens-1M's
     students are still improving when that recipe ends, so they may go on.
     """
-    moves = _FURTHER if log == "ml-1m" else ()
+    moves: Sequence[Move] = _FURTHER if log == "ml-1m" else ()
     students = {name: (student_of(log, name), moves) for name in STUDENTS}
     if log == "ml-1m":
         # The published figure is from a far longer training, so this student may take more.
