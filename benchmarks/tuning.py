@@ -94,7 +94,7 @@ class Study:
 
     def run(self, progress: Progress = silent) -> dict[str, Any]:
         """Tune with the first seed, and only then score every seed's student on test data."""
-        return self.scored(self.tuned())
+        return self.scored(self.undropped(self.tuned()))
 
     def scored(self, chosen: Trial) -> dict[str, Any]:
         """Return a trial's settings and its cost, with every seed's scores."""
@@ -141,6 +141,12 @@ class Study:
         chosen = self._best(chosen, chosen.changed(context=_SHORT_WINDOW))
         chosen = self._best(chosen, chosen.with_dropout(chosen.dropout + _DROPOUT_STEP))
         return tuned if chosen is tuned else self._best(chosen, longer(chosen))
+
+    def undropped(self, tuned: Trial) -> Trial:
+        """Try no dropout at all, where the rate is too low for `tuned` to have tried less."""
+        if 0 < tuned.dropout < _DROPOUT_STEP:
+            return self._best(tuned, tuned.with_dropout(0))
+        return tuned
 
     def _best(self, *trials: Trial) -> Trial:
         return max(trials, key=lambda trial: self._scores(trial, SEEDS[0])["validation"])
