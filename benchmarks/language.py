@@ -19,13 +19,15 @@ from benchmarks.logs import measured
 from benchmarks.machine import RESULTS
 from benchmarks.pages import fill, markdown_table
 from benchmarks.tuning import SEEDS
+from farzi.data.dataset import Part
 from farzi.data.ingestion import ingest
 from farzi.experiments.baselines import real_text
 from farzi.experiments.pretrained import reading_for
+from farzi.experiments.tuning import Option
 from farzi.models.factory import ModelFactory
 from farzi.models.model import Model
 from farzi.runtime.devices import CPU
-from farzi.runtime.files import read_json, write_json
+from farzi.runtime.files import read_json, settings_digest, write_json
 from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import Progress, silent
 from farzi.scoring.evaluator import Evaluator
@@ -45,50 +47,73 @@ def _path(text: str) -> Path:
     return Path(os.environ.get("FARZI_TEST_DATA", "data")) / TEXTS[text][1]
 
 
-def summary_of(text: str) -> tuple[farzi.Summary, dict[str, Any]]:
+def summary_of(text: str, **changes: str) -> tuple[farzi.Summary, dict[str, Any]]:
     """Return a text's summary, with its bytes and the time and the memory that its command took."""
-    path, record = _WORK / f"{text}.safetensors", _WORK / f"{text}.json"
+    options = {**_SETTINGS, **changes, "encoding": _ENCODING}
+    record = _WORK / f"{text}-{settings_digest(options)}.json"
+    options["out"] = path = record.with_suffix(".safetensors")
     if not record.exists():
         _WORK.mkdir(parents=True, exist_ok=True)
-        options = {**_SETTINGS, "encoding": _ENCODING, "out": path}
         command = [sys.executable, "-m", "farzi", "distill", str(_path(text)), "--no-cache"]
         making = measured([*command, *(f"--{key}={value}" for key, value in options.items())])
         write_json(record, {**making, "bytes": path.stat().st_size})
     return farzi.load_summary(path), read_json(record)
 
 
+class Student:
+    """Fresh copies of the pretrained model, for the text that a summary was made from."""
+
+    def __init__(self, text: str, summary: farzi.Summary) -> None:
+        reading = reading_for(_MODEL, farzi.Reading(encoding=_ENCODING))
+        self.dataset = ingest(_path(text), reading, farzi.Filters(), farzi.Split(), notify=print)
+        assert self.dataset.digest == summary.provenance["data_hash"]
+        self._context = summary.recipe.context
+        self._factory = ModelFactory.of(_MODEL, self.dataset.corpus, self._context)
+
+    def untouched(self) -> Model:
+        """Return the model as it was published."""
+        return self._factory.build(self._context, 0, CPU)
+
+    def perplexity(self, model: Model, part: Part) -> float:
+        """Score a model on held-out text."""
+        return Evaluator(self.dataset, part, False, CPU).score(model).value("perplexity")
+
+    def study(self, option: Option, part: Part) -> tuple[dict[str, Any], list[float]]:
+        """Choose the rate on validation text with one seed, and then score each seed on `part`."""
+        data, recipe = option
+
+        @cache
+        def trained(lr: float, seed: int) -> Model:
+            own = replace(recipe, lr=lr)
+            model = self._factory.build(own.context, seed, CPU, own.dropout_scale)
+            Trainer(model, batches_of(data, self.dataset, own, CPU), own, seed).train(own.steps)
+            model.module.zero_grad()
+            return model
+
+        @cache
+        def score(lr: float, seed: int, part: Part) -> float:
+            return self.perplexity(trained(lr, seed), part)
+
+        tried: dict[float, float] = {}
+        rates = [recipe.lr / 2, recipe.lr]
+        while rates := [lr for lr in rates if lr not in tried]:  # It ends between two worse rates.
+            tried.update({lr: score(lr, SEEDS[0], "validation") for lr in rates})
+            best = min(tried, key=tried.__getitem__)
+            rates = [best / 2, best * 2]
+        tuning = {"lr": best, "validation": sorted(tried.items())}
+        return tuning, [score(best, seed, part) for seed in SEEDS]
+
+
 def study(text: str, subject: str, progress: Progress = silent) -> dict[str, Any]:
-    """Choose the rate on validation text with one seed, and then score each seed on test text."""
+    """Return the test scores of the `summary`, of `real` text or of the `untouched` model."""
     summary, _ = summary_of(text)
-    reading = reading_for(_MODEL, farzi.Reading(encoding=_ENCODING))
-    dataset = ingest(_path(text), reading, farzi.Filters(), farzi.Split(), notify=print)
-    assert dataset.digest == summary.provenance["data_hash"]
-    factory = ModelFactory.of(_MODEL, dataset.corpus, summary.recipe.context)
-    real = real_text(dataset, summary)["equal-cost"].options[0]
-    data, recipe = real if subject == "real" else (summary, summary.recipe)
-
-    def perplexity(model: Model, part: Any) -> float:
-        return Evaluator(dataset, part, False, CPU).score(model).value("perplexity")
-
+    student = Student(text, summary)
     if subject == "untouched":
-        return {"test": [perplexity(factory.build(recipe.context, 0, CPU), "test")]}
-
-    @cache
-    def trained(lr: float, seed: int) -> Model:
-        own = replace(recipe, lr=lr)
-        model = factory.build(own.context, seed, CPU, own.dropout_scale)
-        Trainer(model, batches_of(data, dataset, own, CPU), own, seed).train(own.steps)
-        model.module.zero_grad()
-        return model
-
-    tried: dict[float, float] = {}
-    rates = [recipe.lr / 2, recipe.lr]
-    while rates := [lr for lr in rates if lr not in tried]:  # It ends between two worse rates.
-        tried.update({lr: perplexity(trained(lr, SEEDS[0]), "validation") for lr in rates})
-        best = min(tried, key=tried.__getitem__)
-        rates = [best / 2, best * 2]
-    test = [perplexity(trained(best, seed), "test") for seed in SEEDS]
-    return {"lr": best, "validation": sorted(tried.items()), "test": test}
+        return {"test": [student.perplexity(student.untouched(), "test")]}
+    real = real_text(student.dataset, summary)["equal-cost"].options[0]
+    own = real if subject == "real" else Option(summary, summary.recipe)
+    tuning, test = student.study(own, "test")
+    return {**tuning, "test": test}
 
 
 def measure(text: str) -> None:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,12 @@ import transformers
 
 import farzi
 from benchmarks.pages import code_blocks
+from benchmarks.text_variants import Variants
+from farzi.data.ingestion import ingest
 from farzi.data.passages import model_tokenizer
+from farzi.experiments.pretrained import reading_for
+from farzi.models.factory import ModelFactory
+from farzi.runtime.devices import CPU
 from farzi.runtime.hub import folder_of, model_config
 from farzi.runtime.memory import Allowance
 from farzi.synthesis import writing
@@ -234,3 +240,16 @@ def test_distilgpt2_writes_english():
     summary = farzi.distill(page, "2x12", teacher=name, teacher_steps=0)
     assert (len(summary.vocabulary), summary.special_tokens["eos"]) == (50257, 50256)
     assert summary.targets.probabilities.sum(dim=2).mean() > 0.5
+
+
+def test_the_trials_meta_gradients_drop_rows_whose_labels_are_wrong(written, tiny, texts):
+    dataset = ingest(
+        texts, reading_for(tiny, farzi.Reading()), farzi.Filters(), farzi.Split(), notify=print
+    )
+    student = ModelFactory.of(tiny, dataset.corpus, 24).build(24, 0, CPU)
+    tokens = written.targets.tokens.clone()
+    tokens[::2] = tokens[::2].flip(2)
+    spoilt = replace(written, targets=replace(written.targets, tokens=tokens))
+    kept = Variants(spoilt, student, dataset).most_useful_rows()
+    sound = [any(torch.equal(row, each) for each in tokens[1::2]) for row in kept.targets.tokens]
+    assert len(sound) == 40 and sum(sound) >= 36
