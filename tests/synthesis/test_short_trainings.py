@@ -10,6 +10,7 @@ from farzi import FarziError, Recipe, Refinement, StudentRecipe
 from farzi.runtime.progress import silent
 from farzi.runtime.snapshots import Snapshot
 from farzi.scoring.metrics import Check
+from farzi.synthesis.gains import Checker
 from farzi.synthesis.inner import InnerStudent
 from farzi.synthesis.refinement import refine
 from farzi.synthesis.settings import Distillation
@@ -86,6 +87,26 @@ def test_only_an_open_number_of_steps_ends_when_validation_stops_rising(
     _, history = refine(start, objective, "mrr", lambda _: next(scores), silent, Snapshot())
     assert (history.check_steps, history.best_step) == (checked, best)
     assert len(history.losses) == checked[-1]
+
+
+@pytest.mark.parametrize(
+    ("given", "scores", "kept"),
+    [
+        (None, {25: 10, 10: 12, 6: 11, 3: 9}, 10),
+        (None, {25: 10, 10: 9, 6: 8, 3: 12}, 3),
+        (None, {25: 10, 10: 10, 6: 10, 3: 10}, 25),
+        (25, {}, 25),
+    ],
+)
+def test_validation_chooses_the_rows_unless_they_are_given(
+    log_file, monkeypatch, given, scores, kept
+):
+    monkeypatch.setattr("farzi.experiments.distillation.history_used", lambda *_: 25)
+    monkeypatch.setattr(Checker, "__call__", lambda _, x: Check(scores[x.recipe.context], 0))
+    said, settings = [], {"student_steps": 5, "recipe": StudentRecipe(context=given), **QUICK}
+    summary = farzi.distill(log_file, "2x50", method="soft-label", notify=said.append, **settings)
+    assert summary.recipe.context == kept
+    assert (f"a sequence's last {kept}." in " ".join(said)) == (given is None)
 
 
 def test_two_numbers_of_steps_are_refused():

@@ -51,8 +51,8 @@ def equal_cost_subject(dataset: Dataset, full_recipe: Recipe, rival: Subject) ->
     """Return all the training events, for the steps and the positions a step that `rival` takes.
 
     The windows are no longer than the rival's rows, since a small batch of long ones would hold
-    few sequences; but against pairs, windows with a history are tried too. So is a recipe that was
-    made for a short training.
+    few sequences; but against pairs, or rows that a short training cut down, windows with a history
+    are tried too. So is a recipe that was made for a short training.
     """
     (_, own), cost = rival.options[0], rival.columns["cost"]
     recipe = replace(
@@ -64,13 +64,13 @@ def equal_cost_subject(dataset: Dataset, full_recipe: Recipe, rival: Subject) ->
     size = rival.columns["size"]
     columns = {"method": "equal-cost", "size": size, "variant": f"cost={cost}", "cost": cost}
     name = f"equal-cost-{size}-{cost}"
-    options = [Option(None, recipe)]
-    if own.context == 1:
-        recipe = replace(recipe, context=min(_HISTORY, full_recipe.context))
-        options.append(Option(None, recipe))
-    if own.schedule == "short":
-        short = replace(own, batch_events=recipe.batch_events, context=recipe.context)
-        options.append(Option(None, short).scaled(0.5))
+    recipes, short = [recipe], own.schedule == "short"
+    if own.context == 1 or (short and own.context < _HISTORY):
+        recipes.append(replace(recipe, context=min(_HISTORY, full_recipe.context)))
+    options = [Option(None, each) for each in recipes]
+    for each in recipes if short else ():
+        refined_for = replace(own, batch_events=each.batch_events, context=each.context)
+        options.append(Option(None, refined_for).scaled(0.5))
     return Subject(name, options, columns | training_size(dataset), baseline=True)
 
 

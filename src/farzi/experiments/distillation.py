@@ -1,6 +1,6 @@
 """From teachers to summaries."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from farzi.data.overview import overview
 from farzi.experiments.default_teachers import for_students
 from farzi.experiments.pretrained import settings_for, student_rate
 from farzi.experiments.runner import Runner, Work
-from farzi.experiments.sizing import Attempt, SizeSearch, coverage_warning
+from farzi.experiments.sizing import Attempt, SizeSearch, coverage_warning, sizes_to_try
 from farzi.models.architecture import Architecture, usual_student
 from farzi.models.factory import ModelFactory
 from farzi.runtime.files import settings_digest
@@ -25,6 +25,7 @@ from farzi.synthesis.distiller import check_teachers, distill_summary
 from farzi.synthesis.gains import described
 from farzi.synthesis.history import history_used
 from farzi.synthesis.refinement import History
+from farzi.synthesis.row_length import best_row_length
 from farzi.synthesis.settings import Distillation
 from farzi.training.teachers import Ensemble, Teacher
 
@@ -91,8 +92,7 @@ def make_summaries(
         check_teachers([teachers[number] for number in plan.teachers], plan.settings)
     maker = _Maker(runner, teachers, masked, students)
     plain = [replace(plan, settings=replace(plan.settings, precision="float32")) for plan in plans]
-    lengths = maker.histories({plan.teachers for plan in plain if plan.settings.follows_history})
-    plain = [_with_rows(plan, lengths) for plan in plain]
+    plain = maker.with_rows(plain)
     starts = dict.fromkeys(plan.start for plan in plain if not plan.settings.sized)
     searches = {start: maker.search(start) for start in starts}
 
@@ -150,13 +150,6 @@ def _for_tuning(plan: Plan, teacher: str, rate: Callable[[], float]) -> Plan:
     return replace(plan, settings=replace(settings, recipe=recipe))
 
 
-def _with_rows(plan: Plan, lengths: Mapping[tuple[int, ...], int]) -> Plan:
-    if not plan.settings.follows_history:
-        return plan
-    recipe = replace(plan.settings.recipe, context=max(3, lengths[plan.teachers]))
-    return replace(plan, settings=replace(plan.settings, recipe=recipe))
-
-
 class _Maker:
     """Describes the jobs that make summaries from one set of teachers."""
 
@@ -176,11 +169,56 @@ class _Maker:
             for each in teachers
         ]
 
-    def histories(self, groups: set[tuple[int, ...]]) -> dict[tuple[int, ...], int]:
+    def with_rows(self, plans: Sequence[Plan]) -> list[Plan]:
+        """Give a length of row to each plan that leaves it to the data."""
+        waiting = [plan for plan in plans if plan.settings.follows_history]
+        histories = self._histories({plan.teachers for plan in waiting})
+        lengths = {plan: max(3, histories[plan.teachers]) for plan in waiting}
+        probes = {
+            plan: self._probe(plan, lengths[plan])
+            for plan in waiting
+            if plan.settings.student_steps
+        }
+        if work := {probe: self._row_work(probe) for probe in probes.values()}:
+            found = self._runner.run("Choosing the length of the rows", [*work.values()])
+            chosen = dict(zip(work, found, strict=True))
+            lengths.update({plan: chosen[probe] for plan, probe in probes.items()})
+            for probe, length in chosen.items():
+                row = probe.settings.in_rows(length).student_recipe().context
+                self._runner.notify(
+                    f"Rows of {row} events suit {probe.settings.student_steps:,} steps best. Give "
+                    f"the trained model no more than a sequence's last {row}."
+                )
+        return [
+            replace(plan, settings=plan.settings.in_rows(lengths[plan]))
+            if plan in lengths
+            else plan
+            for plan in plans
+        ]
+
+    def _probe(self, plan: Plan, longest: int) -> Plan:
+        """Return the summary on which lengths are tried. A plan and its start share it."""
+        settings = replace(plan.start.settings.in_rows(longest), start="teachers")
+        if not settings.sized:
+            settings = settings.at_size(sizes_to_try(self._runner.dataset, longest, None)[0])
+        return replace(plan, settings=settings)
+
+    def _row_work(self, probe: Plan) -> Work:
+        own, students = self._best_teachers(probe.teachers), self._students.named
+        choose = partial(_row_length, teachers=own, settings=probe.settings, students=students)
+        code = self._code + "".join(each.user_code for each in students)
+        digests = [self._digests[number] for number in probe.teachers]
+        key = ["rows", asdict(probe.settings), [each.digest for each in students], digests]
+        return Work(Job(partial(choose, **self._options), 1.0, "rows", code, True), key)
+
+    def _best_teachers(self, group: tuple[int, ...]) -> list[Teacher]:
+        return [self._teachers[number].at_its_best() for number in group]
+
+    def _histories(self, groups: set[tuple[int, ...]]) -> dict[tuple[int, ...], int]:
         """Return the history that each group of teachers uses."""
         work = []
         for group in sorted(groups):
-            own = [self._teachers[number].at_its_best() for number in group]
+            own = self._best_teachers(group)
             job = Job(
                 partial(_history, teachers=own, **self._options), 1.0, "history", self._code, True
             )
@@ -218,6 +256,19 @@ def _history(
     dataset: Dataset, teachers: Sequence[Teacher], masked: bool, device: torch.device, **_: Any
 ) -> int:
     return history_used(Ensemble(teachers, device), Evaluator.for_checks(dataset, masked, device))
+
+
+def _row_length(
+    dataset: Dataset,
+    teachers: Sequence[Teacher],
+    settings: Distillation,
+    students: Sequence[ModelFactory],
+    masked: bool,
+    device: torch.device,
+    **_: Any,
+) -> int:
+    validation = Evaluator.for_checks(dataset, masked, device)
+    return best_row_length(settings, Ensemble(teachers, device), students, validation)
 
 
 def _cost(settings: Distillation) -> float:

@@ -100,7 +100,8 @@ class StudentRecipe:
         weight_decay: AdamW's; by default 0.05 for generated inputs, and else 0.1.
         batch_events: the positions in a batch; by default 800, or 1,600 with `student_steps`.
         context: a longer sequence is cut into equal rows of at most this length. By default that
-            is the history that the teachers use; two for the tied form; and 25 for real inputs.
+            is the history that the teachers use, or less if that suits `student_steps` better; two
+            for the tied form; and 25 for real inputs.
         candidates: the tokens scored at each step, or 0 for all. By default a catalogue of 20,000
             tokens or more is sampled.
         dropout_scale: the share of the student's own dropout to use, as soft targets need less
@@ -236,6 +237,10 @@ class Distillation:
     def at_size(self, size: Size) -> "Distillation":
         """Return the settings of one of the summaries that a search tries."""
         return replace(self, size=str(size), quality=None)
+
+    def in_rows(self, length: int) -> "Distillation":
+        """Return the settings with rows of at most this length."""
+        return replace(self, recipe=replace(self.recipe, context=length))
 
     @property
     def form(self) -> Form:
