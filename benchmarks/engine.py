@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from benchmarks.contenders import PEERS
-from benchmarks.machine import RESULTS, processor
+from benchmarks.machine import RESULTS, hardware
 from benchmarks.problem import Shape
 from benchmarks.races import Race, Result, agreement, product_rate
 from farzi.runtime.devices import choose_device
@@ -36,15 +36,17 @@ def plan(on_cpu: bool, long: bool) -> Iterator[Race]:
     """Yield the races of a whole run. Memory is known only for a contender that races alone."""
     labelled = SMALL._replace(form="labelled")
     yield HEADLINE._replace(rounds=3)
-    yield Race(labelled, _MAIN, rounds=2)
     if on_cpu:
+        yield Race(labelled, _MAIN, rounds=2)
         yield from (Race(shape, _MAIN, threads=1, rounds=2) for shape in (SMALL, labelled))
-    yield from (Race(SMALL, [name]) for name in (*HEADLINE.contenders, *_VARIANTS))
-    yield from (Race(labelled, [name]) for name in _MAIN)
-    yield from (Race(SMALL, [name], 1000) for name in _MAIN)
+        yield from (Race(SMALL, [name]) for name in (*HEADLINE.contenders, *_VARIANTS))
+        yield from (Race(labelled, [name]) for name in _MAIN)
+        yield from (Race(SMALL, [name], 1000) for name in _MAIN)
+    rounds = 1 if on_cpu else 2  # A GPU loads each kernel when it is first used.
     for steps in (100, *[1000] * long):
-        yield from (Race(LARGE, [name], steps) for name in (*_MAIN, _SAMPLED))
-    yield Race(HUGE, [_SAMPLED])
+        yield from (Race(LARGE, [name], steps, rounds=rounds) for name in (*_MAIN, _SAMPLED))
+    if on_cpu:
+        yield Race(HUGE, [_SAMPLED])
 
 
 def speed_over(results: dict[str, Result]) -> dict[str, float]:
@@ -71,7 +73,7 @@ def main() -> None:
     out = arguments.out or (None if arguments.quick else RESULTS / f"engine-{device.type}.json")
     torch.set_num_threads(HEADLINE.threads)
     record: dict[str, Any] = {
-        "machine": torch.cuda.get_device_name(device) if device.type == "cuda" else processor(),
+        "machine": hardware(device),
         "torch": str(torch.__version__),
         "cap_bytes": cap,
         "product_rate": 0,

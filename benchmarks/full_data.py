@@ -10,12 +10,13 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.logs import LOGS, dataset_of
+from benchmarks.logs import DATA, LOGS, dataset_of
 from benchmarks.machine import RESULTS
 from benchmarks.tuning import Study
 from farzi import Architecture, Recipe
 from farzi.experiments.default_teachers import default_recipe, dropout_for_density, for_students
 from farzi.experiments.tuning import Option
+from farzi.models.architecture import usual_student
 from farzi.runtime.files import read_json, write_json
 from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import Progress, silent
@@ -27,9 +28,16 @@ STUDENTS = {
 }
 
 
+def students_of(log: str) -> list[str]:
+    """Return the students that are trained on this data."""
+    return [*STUDENTS] if log in LOGS else ["tied"]
+
+
 def student_of(log: str, name: str) -> Architecture:
     """Return a student, with a dropout to start from that suits this log's events for each item."""
-    return Architecture(*STUDENTS[name], dropout_for_density(dataset_of(log)))
+    dataset, (kind, *shape) = dataset_of(log), STUDENTS[name]
+    kind = usual_student(dataset.corpus.kind).name if name == "tied" else kind
+    return Architecture(kind, *shape, dropout_for_density(dataset))
 
 
 def full_recipe(log: str) -> Recipe:
@@ -53,5 +61,5 @@ def measure(log: str, name: str, progress: Progress = silent) -> None:
 
 
 if __name__ == "__main__":
-    wanted = [(log, name) for log in sys.argv[1:] or LOGS for name in STUDENTS]
+    wanted = [(log, name) for log in sys.argv[1:] or DATA for name in students_of(log)]
     run_jobs([Job(partial(measure, *each)) for each in wanted], None, silent)

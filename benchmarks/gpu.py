@@ -18,7 +18,7 @@ import torch
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.device_checks import checks_for, ring, runner_on
-from benchmarks.machine import RESULTS, processor
+from benchmarks.machine import RESULTS, hardware
 from benchmarks.problem import Problem, Shape
 from farzi import Architecture, Recipe, Refinement
 from farzi.experiments import baselines, comparison
@@ -98,7 +98,7 @@ def main() -> None:
     for part in (teachers, engine, distillation):
         parts[part.__name__] = partial(part, _SCALES[device.type])
     record: dict[str, Any] = {
-        "machine": torch.cuda.get_device_name(device) if device.type == "cuda" else processor(),
+        "machine": hardware(device),
         "torch": str(torch.__version__),
         "results": {},
         "failures": {},

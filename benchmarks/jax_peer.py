@@ -22,6 +22,7 @@ Arrays = dict[str, Array]
 def compiled(problem: Problem, steps: int) -> Callable[[], Tensor]:
     """Compile the outer step, and return a function that takes it."""
     jax.config.update("jax_enable_x64", problem.dtype == torch.float64)
+    jax.config.update("jax_default_matmul_precision", "highest")  # A GPU's default has fewer bits.
     summary, rate = problem.summary, problem.dropout
     tensors = (summary.latent, summary.decoder), problem.weights, summary.tokens, problem.real
     arrays = jax.tree.map(lambda tensor: tensor.detach().cpu().numpy(), tensors)

@@ -15,6 +15,7 @@ import farzi
 from benchmarks.machine import processor
 from farzi.data.dataset import Dataset
 from farzi.data.ingestion import ingest
+from farzi.data.sources import SOURCES
 from farzi.runtime.files import read_json, write_json
 
 WORK = Path("runs/defaults")
@@ -24,7 +25,10 @@ _PAIRS = {"format": "table", "user": "1", "item": "2", "time": "none"}
 
 
 class Log(NamedTuple):
-    """A log's files, under the folder that `FARZI_TEST_DATA` names, and how to read them."""
+    """A log's files, under the folder that `FARZI_TEST_DATA` names, and how to read them.
+
+    A pattern that is the name of one of Farzi's sources stands for that source.
+    """
 
     title: str
     pattern: str
@@ -36,6 +40,11 @@ class Log(NamedTuple):
         """Return its files, in the order of time."""
         return sorted(Path(os.environ.get("FARZI_TEST_DATA", "data")).glob(self.pattern))
 
+    @property
+    def data(self) -> str | list[Path]:
+        """Return it as `farzi.distill` takes it."""
+        return self.pattern if self.pattern in SOURCES else self.paths
+
 
 LOGS = {
     "ml-100k": Log("MovieLens-100k", "ml-100k/u.data", {}),
@@ -44,14 +53,19 @@ LOGS = {
     "beauty": Log("Beauty", "beauty/Beauty.txt*", {"format": "keyed-sequences"}),
     "diginetica": Log("Diginetica", "diginetica/week-*.txt*", _PAIRS),
 }
+DATA = {
+    **LOGS,
+    "ptb": Log("Penn Treebank, 2,000 words", "ptb", {}, 2000),
+    "ptb-10k": Log("Penn Treebank", "ptb", {}),
+}
 
 
 @cache
 def dataset_of(name: str) -> Dataset:
     """Read and split a log as `farzi distill` does."""
-    log = LOGS[name]
+    log = DATA[name]
     reading, filters = farzi.Reading(**log.reading), farzi.Filters(1, log.max_vocabulary)
-    return ingest(log.paths, reading, filters, farzi.Split(), notify=lambda message: None)
+    return ingest(log.data, reading, filters, farzi.Split(), notify=lambda message: None)
 
 
 def default_summary(name: str) -> tuple[farzi.Summary, dict[str, Any]]:

@@ -4,7 +4,12 @@ import os
 import platform
 import resource
 import sys
+from functools import cache
 from pathlib import Path
+
+import torch
+
+from farzi.runtime.devices import choose_device
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -27,3 +32,14 @@ def processor() -> str:
     return (
         f"{os.cpu_count()} cores of {_field('/proc/cpuinfo', 'model name') or platform.machine()}"
     )
+
+
+@cache
+def own_device() -> torch.device:
+    """Return where the benchmarks of quality train: on a GPU if there is one."""
+    return choose_device()
+
+
+def hardware(device: torch.device) -> str:
+    """Describe a device."""
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else processor()

@@ -35,7 +35,8 @@ class Race(NamedTuple):
         """Return each contender's status and times. One that races alone gets its memory too."""
         request = json.dumps([self, device, cap])
         command = [sys.executable, "-m", "benchmarks.races", request]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        shared = {**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # Or JAX fills the card.
+        done = subprocess.run(command, capture_output=True, text=True, check=False, env=shared)
         if done.returncode:
             reason = (done.stderr.strip().splitlines() or ["killed"])[-1][:100]
             return {name: {"status": f"failed: {reason}"} for name in self.contenders}

@@ -18,15 +18,14 @@ import numpy as np
 import farzi
 from benchmarks.default_tables import mean, spread
 from benchmarks.full_data import full_recipe, record_of, student_of
-from benchmarks.logs import LOGS, dataset_of
-from benchmarks.machine import RESULTS, processor
+from benchmarks.logs import DATA, dataset_of
+from benchmarks.machine import RESULTS, hardware, own_device
 from benchmarks.pages import fill, markdown_table, with_interval
 from benchmarks.tuning import SAME_COST, SEEDS, Study
 from farzi import Architecture, Summary
 from farzi.experiments import baselines
 from farzi.experiments.statistics import paired_gain
 from farzi.models.factory import ModelFactory
-from farzi.runtime.devices import CPU
 from farzi.runtime.files import read_json, write_json
 from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import Progress, silent
@@ -67,10 +66,10 @@ CASES = [
 
 def measure(case: Case, progress: Progress = silent) -> None:
     """Distil with no other setting, and score the students. A student but `tied` is refined for."""
-    log, dataset, own = LOGS[case.log], dataset_of(case.log), student_of(case.log, case.student)
+    log, dataset, own = DATA[case.log], dataset_of(case.log), student_of(case.log, case.student)
     distil = partial(
         farzi.distill,
-        log.paths,
+        log.data,
         case.size,
         student_steps=case.steps,
         student=None if case.student == "tied" else own,
@@ -87,7 +86,7 @@ def measure(case: Case, progress: Progress = silent) -> None:
     record = {
         "cost": subject.columns["cost"],
         "processor_seconds": seconds,
-        "machine": processor(),
+        "machine": hardware(own_device()),
         "copied": refined.provenance["copied"],
         "refinement": refined.provenance["refinement"],
         "own": _compared(case.log, own, start, refined),
@@ -99,18 +98,19 @@ def measure(case: Case, progress: Progress = silent) -> None:
 
 
 def _compared(log: str, student: Architecture, start: Summary, refined: Summary) -> dict[str, Any]:
-    dataset = dataset_of(log)
-    factory = ModelFactory.of(student, dataset.corpus, start.recipe.context)
+    dataset, device = dataset_of(log), own_device()
+    factory = ModelFactory.of(student, dataset.corpus, start.recipe.context, None, device)
+    metric = "cross_entropy" if dataset.corpus.kind == "text" else _METRIC
     masked = dataset.masks_seen("auto")
-    validation = Evaluator.for_checks(dataset, masked, CPU)
-    test = Evaluator(dataset, "test", masked, CPU)
+    validation = Evaluator.for_checks(dataset, masked, device)
+    test = Evaluator(dataset, "test", masked, device)
 
     def scores(summary: Summary) -> list[Scores]:
         runs = (fit(factory, summary, summary.recipe, validation, seed=n, checks=1) for n in SEEDS)
-        return [test.score(run.model(factory, CPU)) for run in runs]
+        return [test.score(run.model(factory, device)) for run in runs]
 
     found = {"refined": scores(refined), "start": scores(start)}
-    after, before = (np.stack([x.per_sequence(_METRIC) for x in runs]) for runs in found.values())
+    after, before = (np.stack([x.per_sequence(metric) for x in runs]) for runs in found.values())
     return {
         "student": student.name,
         "gain": paired_gain(after, before, np.array(SEEDS)[:, None]),
@@ -127,7 +127,7 @@ def fill_page() -> None:
     shares, gains = [], []
     for case in (case for case in CASES if case.record.exists()):
         record, full = read_json(case.record), read_json(record_of(case.log, case.student))
-        title, own = f"{LOGS[case.log].title}, {case.size}, {case.steps} steps", record["own"]
+        title, own = f"{DATA[case.log].title}, {case.size}, {case.steps} steps", record["own"]
         studies = own["refined"], own["start"], record["equal_cost"]
         cells = [f"{spread(each)} ({mean(each) / mean(full):.1%})" for each in studies]
         cost = f"{record['cost']:,}, 1/{full['cost'] / record['cost']:.0f}"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.logs import WORK, dataset_of
+from benchmarks.machine import hardware, own_device
 from farzi import Architecture, Recipe, Summary
 from farzi.experiments.tuning import Option
 from farzi.models.factory import ModelFactory
@@ -14,6 +15,7 @@ from farzi.runtime.files import read_json, settings_digest, write_json
 from farzi.runtime.progress import Progress, silent
 from farzi.runtime.snapshots import Cache
 from farzi.scoring.evaluator import Evaluator
+from farzi.scoring.metrics import headline_metric, signed
 from farzi.training.batches import batches_of
 from farzi.training.fitting import Trajectory, fit
 
@@ -104,6 +106,7 @@ class Study:
         return {
             "recipe": asdict(chosen.recipe),
             "dropout": chosen.dropout,
+            "machines": sorted({run["machine"] for run in runs}),
             "cost": round(chosen.recipe.steps * positions),
             "validation": [run["validation"] for run in runs],
             "test": [run["test"] for run in runs],
@@ -149,7 +152,8 @@ class Study:
         return tuned
 
     def _best(self, *trials: Trial) -> Trial:
-        return max(trials, key=lambda trial: self._scores(trial, SEEDS[0])["validation"])
+        metric = headline_metric(dataset_of(self.log).corpus.kind)
+        return max(trials, key=lambda x: signed(metric, self._scores(x, SEEDS[0])["validation"]))
 
     def _scores(self, trial: Trial, seed: int, final: bool = False) -> dict[str, Any]:
         """Return a training's validation score, and its test metrics if it is a final one."""
@@ -157,11 +161,13 @@ class Study:
         scores: dict[str, Any] = known.setdefault(self._key(trial, seed), {})
         if ("test" if final else "validation") not in scores:
             dataset, run = dataset_of(self.log), self._trained(trial, seed)
+            device = own_device()
             scores.update(asdict(trial.recipe), dropout=trial.dropout, seed=seed)
+            scores["machine"] = hardware(device)
             scores.setdefault("validation", run.value)
             if final:
-                test = Evaluator(dataset, "test", dataset.masks_seen("auto"), CPU)
-                scores["test"] = test.score(run.model(self._factory(trial), CPU)).metrics()
+                test = Evaluator(dataset, "test", dataset.masks_seen("auto"), device)
+                scores["test"] = test.score(run.model(self._factory(trial), device)).metrics()
             if self.journal:
                 write_json(self.journal, known)
         return scores
@@ -172,16 +178,18 @@ class Study:
         return settings_digest([*data, asdict(student), asdict(recipe), seed])
 
     def _factory(self, trial: Trial) -> ModelFactory:
-        return ModelFactory.of(trial.student, dataset_of(self.log).corpus, Recipe.context)
+        corpus = dataset_of(self.log).corpus
+        return ModelFactory.of(trial.student, corpus, Recipe.context, None, own_device())
 
     def _trained(self, trial: Trial, seed: int) -> Trajectory:
         dataset, cache = dataset_of(self.log), Cache(WORK / "students")
         (student, summary, recipe), key = trial, self._key(trial, seed)
         if tree := cache.load(key):
             return Trajectory.from_tree(tree)
-        validation = Evaluator.for_checks(dataset, dataset.masks_seen("auto"), CPU)
+        validation = Evaluator.for_checks(dataset, dataset.masks_seen("auto"), own_device())
         run = fit(self._factory(trial), summary, recipe, validation, seed=seed, checks=_CHECKS)
         cache.save(key, run.keeping(run.best).as_tree())
         described = self.log, student.name, summary and summary.size, *vars(recipe).values()
-        print(*described, f"dropout {trial.dropout}, seed {seed}: {run.value:.2f}", flush=True)
+        outcome = f"{run.value:.2f} in {run.seconds:.0f} s"
+        print(*described, f"dropout {trial.dropout}, seed {seed}: {outcome}", flush=True)
         return run
