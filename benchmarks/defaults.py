@@ -18,7 +18,7 @@ from benchmarks.full_data import STUDENTS, full_recipe, student_of
 from benchmarks.logs import LOGS, dataset_of, default_summary
 from benchmarks.machine import RESULTS
 from benchmarks.tuning import SAME_COST, Move, Study, longer, smaller_batches
-from farzi import Architecture, Summary
+from farzi import Architecture, Recipe, Summary
 from farzi.data.samplers import draw_samples
 from farzi.experiments import baselines, comparison
 from farzi.runtime.files import write_json
@@ -53,16 +53,15 @@ def on_summary(log: str, summary: Summary) -> dict[str, Study]:
     }
 
 
-def at_equal_cost(own: Study) -> Study:
+def at_equal_cost(own: Study, full: Recipe, journal: Path) -> Study:
     """Return the same student on the full data, at the cost that its tuning on a summary chose."""
     _, summary, chosen = own.tuned()
     assert summary is not None
     steps = round(chosen.steps * chosen.batch_events / summary.recipe.batch_events)
     lengthened = replace(summary, recipe=replace(summary.recipe, steps=steps))
     rival = baselines.equal_cost_subject(
-        dataset_of(own.log), full_recipe(own.log), baselines.summary_subject("summary", lengthened)
+        dataset_of(own.log), full, baselines.summary_subject("summary", lengthened)
     )
-    journal = _journal(own.log, "gru", "equal-cost")
     return Study(own.log, own.student, rival.options, SAME_COST, journal)
 
 
@@ -81,7 +80,8 @@ def _scored(
     """Run a study. The GRU's rival at equal cost has to wait for the GRU, so it follows it here."""
     results = {(student, subject): study.run()}
     if (student, subject) == ("gru", "summary"):
-        results[student, "equal-cost"] = at_equal_cost(study).run()
+        journal = _journal(study.log, "gru", "equal-cost")
+        results[student, "equal-cost"] = at_equal_cost(study, full_recipe(study.log), journal).run()
     return results
 
 

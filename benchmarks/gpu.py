@@ -23,7 +23,8 @@ from benchmarks.problem import Problem, Shape
 from farzi import Architecture, Recipe, Refinement
 from farzi.experiments import baselines, comparison
 from farzi.experiments.default_teachers import default_recipe, train_default_teachers
-from farzi.experiments.distillation import Plan, Students, make_summaries
+from farzi.experiments.distillation import make_summaries
+from farzi.experiments.plans import Plan, Students
 from farzi.experiments.teaching import train_teachers
 from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import choose_device, clock

@@ -18,11 +18,11 @@ import numpy as np
 import farzi
 from benchmarks.default_tables import mean, spread
 from benchmarks.full_data import full_recipe, record_of, student_of
-from benchmarks.logs import DATA, dataset_of
+from benchmarks.logs import DATA, LOGS, dataset_of
 from benchmarks.machine import RESULTS, hardware, own_device
 from benchmarks.pages import fill, markdown_table, with_interval
 from benchmarks.tuning import SAME_COST, SEEDS, Study
-from farzi import Architecture, Summary
+from farzi import Architecture, StudentRecipe, Summary
 from farzi.experiments import baselines
 from farzi.experiments.statistics import paired_gain
 from farzi.models.factory import ModelFactory
@@ -30,7 +30,7 @@ from farzi.runtime.files import read_json, write_json
 from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import Progress, silent
 from farzi.scoring.evaluator import Evaluator
-from farzi.scoring.metrics import Scores
+from farzi.scoring.metrics import Scores, share_of
 from farzi.training.fitting import fit
 
 _METRIC = "ndcg_at_100"
@@ -47,6 +47,11 @@ class Case(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.log}-{self.size}-{self.steps}"
+
+    @property
+    def title(self) -> str:
+        """Return its name in the tables."""
+        return f"{DATA[self.log].title}, {self.size}, {self.steps} steps"
 
     @property
     def record(self) -> Path:
@@ -77,9 +82,10 @@ def measure(case: Case, progress: Progress = silent) -> None:
         filters=farzi.Filters(1, log.max_vocabulary),
         workers=1,
     )
-    start, started = distil(method="soft-label"), time.process_time()
-    refined = distil()
+    distil(method="soft-label", student_steps=None)  # The teachers are now in the cache.
+    started, refined = time.process_time(), distil()
     seconds = time.process_time() - started
+    start = distil(method="soft-label", recipe=StudentRecipe(context=refined.recipe.context))
     stock = [replace(x, recipe=replace(x.recipe, schedule="cosine")) for x in (start, refined)]
     subject = baselines.summary_subject("summary", refined)
     rival = baselines.equal_cost_subject(dataset, full_recipe(case.log), subject)
@@ -118,30 +124,40 @@ def _compared(log: str, student: Architecture, start: Summary, refined: Summary)
     }
 
 
-def _gain(compared: dict[str, Any]) -> str:
-    return with_interval(compared["gain"])
+def _shares(case: Case, record: dict[str, Any]) -> list[str]:
+    metric = "ndcg_at_100" if case.log in LOGS else "perplexity"
+    own, full = record["own"], read_json(record_of(case.log, case.student))
+
+    def cell(study: dict[str, Any], whole: dict[str, Any]) -> str:
+        share = share_of(metric, mean(study, metric), mean(whole, metric))
+        return f"{spread(study, metric)} ({share:.1%})"
+
+    cells = [cell(each, full) for each in (own["refined"], own["start"], record["equal_cost"])]
+    cost, untied = f"{record['cost']:,}, 1/{full['cost'] / record['cost']:.0f}", ""
+    if record["unseen"]["student"] == "gru" and case.log in LOGS:
+        untied = cell(record["unseen"]["refined"], read_json(record_of(case.log, "gru")))
+    return [own["student"], cost, *cells, spread(full, metric), untied]
+
+
+def _gains(case: Case, record: dict[str, Any]) -> list[str]:
+    own, stock, unseen = (with_interval(record[key]["gain"]) for key in ("own", "stock", "unseen"))
+    on_cores = " cores of " in record["machine"]
+    spent = f"{record['processor_seconds'] / 60:.0f} min" if on_cores else "on a GPU"
+    effort = f"{record['refinement']['outer_steps']}, {spent}"
+    return [own, stock, f"{record['unseen']['student']}: {unseen}", effort]
 
 
 def fill_page() -> None:
     """Rewrite the tables from the cases that are on record."""
-    shares, gains = [], []
-    for case in (case for case in CASES if case.record.exists()):
-        record, full = read_json(case.record), read_json(record_of(case.log, case.student))
-        title, own = f"{DATA[case.log].title}, {case.size}, {case.steps} steps", record["own"]
-        studies = own["refined"], own["start"], record["equal_cost"]
-        cells = [f"{spread(each)} ({mean(each) / mean(full):.1%})" for each in studies]
-        cost = f"{record['cost']:,}, 1/{full['cost'] / record['cost']:.0f}"
-        shares.append([title, own["student"], cost, *cells, spread(full)])
-        unseen = f"{record['unseen']['student']}: {_gain(record['unseen'])}"
-        steps, minutes = record["refinement"]["outer_steps"], record["processor_seconds"] / 60
-        gains.append([title, _gain(own), _gain(record["stock"]), unseen, f"{steps}, {minutes:.0f}"])
-    rivals = "Refined", "Its start", "Full data at equal cost", "Fully trained"
-    others = "Gain", "With stock AdamW", "For an unseen student", "Outer steps, minutes of one core"
-    blocks = {
-        "shares": markdown_table(["Summary", "Student", "Cost", *rivals], shares),
-        "gains": markdown_table(["Summary", *others], gains),
+    records = {case: read_json(case.record) for case in CASES if case.record.exists()}
+    rivals = "Its start", "Full data at equal cost", "Fully trained", "Untied GRU, refined"
+    tables = {
+        "shares": (_shares, ["Student", "Cost", "Refined", *rivals]),
+        "gains": (_gains, ["Gain", "With stock AdamW", "For an unseen student", "Outer steps"]),
     }
-    fill("short-trainings.md", blocks)
+    for name, (cells, header) in tables.items():
+        rows = [[case.title, *cells(case, record)] for case, record in records.items()]
+        fill("short-trainings.md", {name: markdown_table(["Summary", *header], rows)})
 
 
 if __name__ == "__main__":

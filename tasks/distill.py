@@ -2,7 +2,8 @@
 
 from dataclasses import asdict
 
-from farzi.experiments.distillation import Plan, Students, make_summaries
+from farzi.experiments.distillation import make_summaries
+from farzi.experiments.plans import Plan, Students
 from farzi.runtime.files import settings_digest, write_json
 from farzi.summaries.storage import save_summary
 from farzi.summaries.summary import Summary

@@ -24,8 +24,9 @@ from farzi.experiments.default_teachers import (
     for_students,
     train_default_teachers,
 )
-from farzi.experiments.distillation import Plan, Students, make_summaries
+from farzi.experiments.distillation import make_summaries
 from farzi.experiments.membership import audit_twin
+from farzi.experiments.plans import Plan, Students
 from farzi.experiments.runner import Runner
 from farzi.experiments.sizing import batches_in_search
 from farzi.experiments.sources import (

@@ -4,7 +4,7 @@ import re
 from dataclasses import asdict, replace
 from typing import Any
 
-from farzi.experiments.distillation import Plan
+from farzi.experiments.plans import Plan
 from farzi.tasks.support.parameters import Distill, SummaryEntry, flattened
 
 

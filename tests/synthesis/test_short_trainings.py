@@ -101,7 +101,7 @@ def test_only_an_open_number_of_steps_ends_when_validation_stops_rising(
 def test_validation_chooses_the_rows_unless_they_are_given(
     log_file, monkeypatch, given, scores, kept
 ):
-    monkeypatch.setattr("farzi.experiments.distillation.history_used", lambda *_: 25)
+    monkeypatch.setattr("farzi.experiments.row_lengths.history_used", lambda *_: 25)
     monkeypatch.setattr(Checker, "__call__", lambda _, x: Check(scores[x.recipe.context], 0))
     said, settings = [], {"student_steps": 5, "recipe": StudentRecipe(context=given), **QUICK}
     summary = farzi.distill(log_file, "2x50", method="soft-label", notify=said.append, **settings)

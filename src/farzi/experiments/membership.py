@@ -16,7 +16,8 @@ from farzi.data.sketches import agreement
 from farzi.errors import FarziError, require
 from farzi.experiments.attacks import attack_strength, verdict_of
 from farzi.experiments.default_teachers import weighted
-from farzi.experiments.distillation import Plan, Students, make_summaries
+from farzi.experiments.distillation import make_summaries
+from farzi.experiments.plans import Plan, Students
 from farzi.experiments.runner import Runner, Work
 from farzi.experiments.sources import full_data_recipe
 from farzi.experiments.teaching import train_teachers

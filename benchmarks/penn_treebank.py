@@ -1,0 +1,140 @@
+"""The summary of the `ptb-10k` preset, for students that are tuned on it and on its rivals.
+
+    python -m benchmarks.penn_treebank [full] [summary]
+
+It is sized for a GPU. Work is kept under `runs/defaults` and in journals beside the records, so it
+can stop and go on. With no part named, it rewrites the table in docs/text.md.
+"""
+
+import sys
+from functools import cache, partial
+from pathlib import Path
+
+import farzi
+from benchmarks.default_tables import mean, spread
+from benchmarks.defaults import at_equal_cost
+from benchmarks.device_checks import runner_on
+from benchmarks.logs import WORK, dataset_of
+from benchmarks.machine import RESULTS, hardware, own_device
+from benchmarks.pages import fill, markdown_table
+from benchmarks.tuning import Study, longer, more_decay
+from farzi import Architecture, Summary
+from farzi.experiments import comparison
+from farzi.experiments.distillation import make_summaries
+from farzi.experiments.plans import Students
+from farzi.experiments.teaching import train_teachers
+from farzi.experiments.tuning import Option
+from farzi.models.factory import ModelFactory
+from farzi.report.templates import in_bytes
+from farzi.runtime.files import read_json, write_json
+from farzi.runtime.jobs import Job, run_jobs
+from farzi.runtime.progress import Progress, silent
+from farzi.tasks.support.parameters import Parameters, merged, read_yaml, validated
+from farzi.tasks.support.plans import plan_summaries
+
+_TEXT, _METRIC = "ptb-10k", "perplexity"
+_RECORDS, _SUMMARY = RESULTS / "penn-treebank", WORK / f"{_TEXT}.safetensors"
+
+
+@cache
+def _preset() -> Parameters:
+    files = (Path(__file__).parents[1] / x for x in ("params.yaml", f"presets/{_TEXT}.yaml"))
+    return validated(merged(*map(read_yaml, files)), _TEXT)
+
+
+def _students() -> list[Architecture]:
+    return [entry.architecture for entry in _preset().evaluate.students]
+
+
+def _record(student: Architecture, subject: str) -> Path:
+    return _RECORDS / f"{student.name}-{subject}.json"
+
+
+def summary() -> Summary:
+    """Return the preset's summary. If it has to be made, what it is goes on record."""
+    if not _SUMMARY.exists():
+        dataset, device, section = dataset_of(_TEXT), own_device(), _preset().teachers
+        runner, recipe = runner_on(dataset, device), section.recipe.for_data(dataset, None)
+        make = partial(
+            ModelFactory.of, corpus=dataset.corpus, context=recipe.context, device=device
+        )
+        models = [make(entry.architecture) for entry in section.models or ()]
+        options = section.model_dump(exclude={"models", "recipe"})
+        teachers = train_teachers(runner, models, recipe, masked=False, **options)
+        plans = plan_summaries(_preset().distill, [teacher.name for teacher in teachers])
+        students = Students.choose(runner, None, recipe.context, default_teachers=False)
+        ((made, _),) = make_summaries(runner, teachers, plans, False, students)
+        WORK.mkdir(parents=True, exist_ok=True)
+        farzi.save_summary(made, _SUMMARY)
+        rules = comparison.score_rules(dataset, False)["test"]
+        record = {
+            **{key: made.provenance[key] for key in ("copied", "teachers_validation")},
+            "size": str(made.size),
+            "events": made.events,
+            "bytes": _SUMMARY.stat().st_size,
+            "source": {key: made.source[key] for key in ("events", "bytes")},
+            "markov": rules["markov"].value(_METRIC),
+            "machine": hardware(device),
+        }
+        write_json(_RECORDS / "summary.json", record)
+    return farzi.load_summary(_SUMMARY)
+
+
+def measure(student: Architecture, subject: str, progress: Progress = silent) -> None:
+    """Tune and score a student on the `full` data, or on the `summary` and then at equal cost."""
+    settings = _preset().evaluate.full_recipe
+    assert settings
+    full, data = (
+        settings.for_data(dataset_of(_TEXT), None),
+        summary() if subject != "full" else None,
+    )
+    options = [Option(data, data.recipe if data else full)]
+    journal = _record(student, subject).with_suffix(".journal.json")
+    study = Study(_TEXT, student, options, (more_decay, longer), journal)
+    result = study.run()
+    if data and student == _students()[0]:
+        result["equal_cost"] = at_equal_cost(study, full, journal).run()
+    write_json(_record(student, subject), {**result, "trials": [*read_json(journal).values()]})
+    journal.unlink()
+
+
+def fill_page() -> None:
+    """Rewrite the table and the sentence on the summary."""
+    rows, made = [], read_json(_RECORDS / "summary.json")
+    for student in _students():
+        own, full = (read_json(_record(student, subject)) for subject in ("summary", "full"))
+        rows.append(
+            [
+                f"`{student.name}`, width {student.width}",
+                *(spread(each, _METRIC) for each in (own, full)),
+                f"{mean(own, _METRIC) / mean(full, _METRIC):.3f}",
+                f"{own['cost'] / full['cost']:.0%}",
+                spread(own["equal_cost"], _METRIC) if "equal_cost" in own else "",
+            ]
+        )
+    header = ["Student", "On the summary", "On the full data", "Ratio", "Cost", "At equal cost"]
+    source = made["source"]
+    described = (
+        f"The summary is {made['size']}, or {made['events'] / source['events']:.1%} of the tokens, "
+        f"and {made['copied']:.1%} of its runs of eight are real. It takes "
+        f"{in_bytes(made['bytes'])}, and the source's tokens {in_bytes(source['bytes'])}. Its "
+        f"teachers have {made['teachers_validation'][_METRIC]:.1f} on validation text, and a "
+        f"Markov chain has {made['markov']:.1f} on test text. Everything was trained on an "
+        f"{made['machine']}."
+    )
+    fill("text.md", {"penn-treebank": f"{markdown_table(header, rows)}\n\n{described}"})
+
+
+def main() -> None:
+    """Measure what is not on record, and fill the page."""
+    for subject in sys.argv[1:] or ("full", "summary"):
+        missing = [each for each in _students() if not _record(each, subject).exists()]
+        if missing and subject == "summary":
+            summary()
+        run_jobs([Job(partial(measure, each, subject)) for each in missing], None, silent)
+    if not sys.argv[1:]:
+        fill_page()
+
+
+if __name__ == "__main__":
+    main()
