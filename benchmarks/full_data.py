@@ -7,6 +7,7 @@ file is missing. Until then, a journal beside it keeps the scores of the trainin
 """
 
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -35,9 +36,10 @@ def students_of(log: str) -> list[str]:
 
 def student_of(log: str, name: str) -> Architecture:
     """Return a student, with a dropout to start from that suits this log's events for each item."""
-    dataset, (kind, *shape) = dataset_of(log), STUDENTS[name]
-    kind = usual_student(dataset.corpus.kind).name if name == "tied" else kind
-    return Architecture(kind, *shape, dropout_for_density(dataset))
+    dataset = dataset_of(log)
+    student = Architecture(*STUDENTS[name], dropout_for_density(dataset))
+    usual = usual_student(dataset.corpus.kind).name
+    return replace(student, name=usual) if name == "tied" else student
 
 
 def full_recipe(log: str) -> Recipe:
