@@ -94,6 +94,12 @@ def test_no_size_passes_the_limit(events, tokens):
         assert 0.98 * sizing.most_positions(dataset) < sizes[-1] <= max(events / 20, 4 * tokens)
 
 
+@pytest.mark.parametrize(("tokens", "each"), [(12_000, [1, 2, 4]), (43_000, [2, 4])])
+def test_a_large_catalogue_skips_the_smallest_size(tokens, each):
+    dataset = SimpleNamespace(train_events=10 * tokens, vocabulary_size=tokens)
+    assert [size.events / tokens for size in sizing.sizes_to_try(dataset, 4, None)] == each
+
+
 def test_a_size_with_low_coverage_gets_a_warning_with_a_size_that_would_do(log_file):
     messages = []
     farzi.distill(log_file, "2x10", method="soft-label", notify=messages.append, **QUICK)

@@ -21,7 +21,7 @@ from farzi.runtime.progress import Progress, portion, silent
 from farzi.runtime.snapshots import Snapshot
 from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import METRIC_NAMES, Check, headline_metric, share_of
-from farzi.summaries.recipe import Recipe
+from farzi.summaries.recipe import LARGE_CATALOGUE, Recipe
 from farzi.summaries.summary import Summary
 from farzi.synthesis.refinement import History
 from farzi.synthesis.settings import Distillation
@@ -54,10 +54,12 @@ def most_positions(dataset: Dataset) -> int:
 def sizes_to_try(dataset: Dataset, length: int, quality: float | None) -> list[Size]:
     """Return sizes that double up to the largest, from about a position a token.
 
-    A `quality` may be kept by far less, so they then begin lower.
+    For a large catalogue they begin at two, as even a small one then takes minutes to try. A
+    `quality` may be kept by far less, so they then begin lower.
     """
     most = most_positions(dataset)
     halvings = int(math.log2(most / dataset.vocabulary_size))
+    halvings -= dataset.vocabulary_size >= LARGE_CATALOGUE
     halvings = max(halvings, _HALVINGS_FOR_QUALITY) if quality else halvings
     positions = [most >> n for n in range(halvings, 0, -1) if most >> n >= _FEWEST_POSITIONS]
     length = min(length, most)

@@ -116,7 +116,8 @@ def _polished_in_batches(
     """
     columns = decoder.T.contiguous().clone().requires_grad_()
     change = hidden.new_zeros(hidden.shape[1], latent.shape[1]).requires_grad_()
-    inputs, teachers = hidden / hidden.square().mean(dim=0).sqrt().clamp_min(1e-6), embedding.T
+    inputs = hidden / hidden.square().mean(dim=0).sqrt().clamp_min(1e-6)
+    teachers = embedding.T.contiguous()  # Or the kernel would copy it at each step.
     inputs /= 2 * hidden.shape[1] ** 0.5
     weight = hidden.new_full((_BATCH_POSITIONS,), 1 / _BATCH_POSITIONS)
     generator = torch.Generator().manual_seed(0)
