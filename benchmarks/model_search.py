@@ -18,19 +18,15 @@ from benchmarks.full_data import full_recipe
 from benchmarks.logs import dataset_of, default_summary
 from benchmarks.machine import RESULTS
 from benchmarks.pages import markdown_table
-from benchmarks.tuning import SEEDS
+from benchmarks.tuning import SEEDS, Trial
 from farzi import Architecture, Recipe, Summary
 from farzi.data.samplers import draw_samples
 from farzi.experiments import baselines
 from farzi.experiments.statistics import ranking_agreement
-from farzi.models.factory import ModelFactory
-from farzi.runtime.devices import CPU
 from farzi.runtime.files import read_json, write_json
 from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import Progress, silent
-from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import Floats
-from farzi.training.fitting import fit
 
 _LOG, _METRIC, _RECORDS = "ml-1m", "ndcg_at_100", RESULTS / "model-search"
 _COST_SHARE, _CHECKS, _TIMED_STEPS = 0.1, 3, 100
@@ -67,16 +63,12 @@ def _trained(
     setting: Setting, data: Summary | None, recipe: Recipe, seed: int, test: bool = False
 ) -> dict[str, float]:
     """Train with the setting's own rate and all of its dropout, whatever the data is."""
-    dataset, (name, width, dropout, lr) = dataset_of(_LOG), setting
-    student = Architecture(name, width, dropout=dropout)
-    factory = ModelFactory.of(student, dataset.corpus, Recipe.context)
-    recipe, masked = replace(recipe, lr=lr, dropout_scale=1.0), dataset.masks_seen("auto")
-    validation = Evaluator.for_checks(dataset, masked, CPU)
-    run = fit(factory, data, recipe, validation, seed=seed, checks=_CHECKS)
+    student = Architecture(setting.name, setting.width, dropout=setting.dropout)
+    trial = Trial(student, data, recipe).changed(lr=setting.lr, dropout_scale=1.0)
+    run = trial.trained(_LOG, seed, _CHECKS)
     scores = {"steps": recipe.steps, "seconds": run.seconds, "validation": run.value}
     if test:
-        scorer = Evaluator(dataset, "test", masked, CPU)
-        scores["test"] = scorer.score(run.model(factory, CPU)).value(_METRIC)
+        scores["test"] = trial.tested(_LOG, run).value(_METRIC)
     return scores
 
 

@@ -3,7 +3,7 @@
     python -m benchmarks.penn_treebank [full] [summary]
 
 It is sized for a GPU. Work is kept under `runs/defaults` and in journals beside the records, so it
-can stop and go on. With no part named, it rewrites the table in docs/text.md.
+can stop and go on. With no part named, it rewrites the table in docs/paper.md.
 """
 
 import sys
@@ -119,10 +119,10 @@ def fill_page() -> None:
         f"and {made['copied']:.1%} of its runs of eight are real. It takes "
         f"{in_bytes(made['bytes'])}, and the source's tokens {in_bytes(source['bytes'])}. Its "
         f"teachers have {made['teachers_validation'][_METRIC]:.1f} on validation text, and a "
-        f"Markov chain has {made['markov']:.1f} on test text. Everything was trained on an "
+        f"Markov chain has {made['markov']:.1f} on test text. The hardware was "
         f"{made['machine']}."
     )
-    fill("text.md", {"penn-treebank": f"{markdown_table(header, rows)}\n\n{described}"})
+    fill("paper.md", {"penn-treebank": f"{markdown_table(header, rows)}\n\n{described}"})
 
 
 def main() -> None:

@@ -21,17 +21,14 @@ from benchmarks.full_data import full_recipe, record_of, student_of
 from benchmarks.logs import DATA, LOGS, dataset_of
 from benchmarks.machine import RESULTS, hardware, own_device
 from benchmarks.pages import fill, markdown_table, with_interval
-from benchmarks.tuning import SAME_COST, SEEDS, Study
+from benchmarks.tuning import SAME_COST, SEEDS, Study, Trial
 from farzi import Architecture, StudentRecipe, Summary
 from farzi.experiments import baselines
 from farzi.experiments.statistics import paired_gain
-from farzi.models.factory import ModelFactory
 from farzi.runtime.files import read_json, write_json
 from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import Progress, silent
-from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import Scores, share_of
-from farzi.training.fitting import fit
 
 _METRIC = "ndcg_at_100"
 _UNSEEN = {"tied": Architecture("gru", 64), "gru": Architecture("fmlp")}
@@ -104,16 +101,11 @@ def measure(case: Case, progress: Progress = silent) -> None:
 
 
 def _compared(log: str, student: Architecture, start: Summary, refined: Summary) -> dict[str, Any]:
-    dataset, device = dataset_of(log), own_device()
-    factory = ModelFactory.of(student, dataset.corpus, start.recipe.context, None, device)
-    metric = "cross_entropy" if dataset.corpus.kind == "text" else _METRIC
-    masked = dataset.masks_seen("auto")
-    validation = Evaluator.for_checks(dataset, masked, device)
-    test = Evaluator(dataset, "test", masked, device)
+    metric = _METRIC if log in LOGS else "cross_entropy"
 
     def scores(summary: Summary) -> list[Scores]:
-        runs = (fit(factory, summary, summary.recipe, validation, seed=n, checks=1) for n in SEEDS)
-        return [test.score(run.model(factory, device)) for run in runs]
+        trial = Trial(student, summary, summary.recipe)
+        return [trial.tested(log, trial.trained(log, seed, checks=1)) for seed in SEEDS]
 
     found = {"refined": scores(refined), "start": scores(start)}
     after, before = (np.stack([x.per_sequence(metric) for x in runs]) for runs in found.values())

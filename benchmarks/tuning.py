@@ -15,7 +15,7 @@ from farzi.runtime.files import read_json, settings_digest, write_json
 from farzi.runtime.progress import Progress, silent
 from farzi.runtime.snapshots import Cache
 from farzi.scoring.evaluator import Evaluator
-from farzi.scoring.metrics import headline_metric, signed
+from farzi.scoring.metrics import Scores, headline_metric, signed
 from farzi.training.batches import batches_of
 from farzi.training.fitting import Trajectory, fit
 
@@ -48,6 +48,23 @@ class Trial(NamedTuple):
             return self
         student = replace(self.student, dropout=round(rate, 2))
         return self._replace(student=student).changed(dropout_scale=1.0)
+
+    def trained(self, log: str, seed: int, checks: int = _CHECKS) -> Trajectory:
+        """Train a fresh student, with checks on the log's validation data."""
+        dataset = dataset_of(log)
+        validation = Evaluator.for_checks(dataset, dataset.masks_seen("auto"), own_device())
+        factory = self._factory(log)
+        return fit(factory, self.summary, self.recipe, validation, seed=seed, checks=checks)
+
+    def tested(self, log: str, run: Trajectory) -> Scores:
+        """Score a training's best checkpoint on the log's test data."""
+        dataset, device = dataset_of(log), own_device()
+        test = Evaluator(dataset, "test", dataset.masks_seen("auto"), device)
+        return test.score(run.model(self._factory(log), device))
+
+    def _factory(self, log: str) -> ModelFactory:
+        corpus = dataset_of(log).corpus
+        return ModelFactory.of(self.student, corpus, Recipe.context, None, own_device())
 
 
 Move = Callable[[Trial], Trial]
@@ -160,14 +177,12 @@ class Study:
         known = read_json(self.journal) if self.journal and self.journal.exists() else {}
         scores: dict[str, Any] = known.setdefault(self._key(trial, seed), {})
         if ("test" if final else "validation") not in scores:
-            dataset, run = dataset_of(self.log), self._trained(trial, seed)
-            device = own_device()
+            run = self._trained(trial, seed)
             scores.update(asdict(trial.recipe), dropout=trial.dropout, seed=seed)
-            scores["machine"] = hardware(device)
+            scores["machine"] = hardware(own_device())
             scores.setdefault("validation", run.value)
             if final:
-                test = Evaluator(dataset, "test", dataset.masks_seen("auto"), device)
-                scores["test"] = test.score(run.model(self._factory(trial), device)).metrics()
+                scores["test"] = trial.tested(self.log, run).metrics()
             if self.journal:
                 write_json(self.journal, known)
         return scores
@@ -177,17 +192,12 @@ class Study:
         data = dataset_of(self.log).digest, summary and summary.digest()
         return settings_digest([*data, asdict(student), asdict(recipe), seed])
 
-    def _factory(self, trial: Trial) -> ModelFactory:
-        corpus = dataset_of(self.log).corpus
-        return ModelFactory.of(trial.student, corpus, Recipe.context, None, own_device())
-
     def _trained(self, trial: Trial, seed: int) -> Trajectory:
-        dataset, cache = dataset_of(self.log), Cache(WORK / "students")
+        cache = Cache(WORK / "students")
         (student, summary, recipe), key = trial, self._key(trial, seed)
         if tree := cache.load(key):
             return Trajectory.from_tree(tree)
-        validation = Evaluator.for_checks(dataset, dataset.masks_seen("auto"), own_device())
-        run = fit(self._factory(trial), summary, recipe, validation, seed=seed, checks=_CHECKS)
+        run = trial.trained(self.log, seed)
         cache.save(key, run.keeping(run.best).as_tree())
         described = self.log, student.name, summary and summary.size, *vars(recipe).values()
         outcome = f"{run.value:.2f} in {run.seconds:.0f} s"
