@@ -80,6 +80,7 @@ class Variants:
         return self._relabelled(labels.detach())
 
     @cached_property
+    @torch.no_grad()
     def _rate(self) -> float:
         weight = torch.ones(len(self._states))
         return min(_ADAPTER_RATES, key=lambda lr: float(self._real_loss(weight, self._labels, lr)))
