@@ -98,10 +98,11 @@ def sizes_table() -> str:
                 f"{record['coverage']:.0%}",
                 f"{record['copied']:.1%}",
                 f"{making['seconds'] / 60:.1f} min, {making['memory'] / 1e9:.1f} GB",
+                making["machine"],
             ]
         )
     header = ["Training events, items", "Size, rank", "Of the events", "Bytes, the source's"]
-    return markdown_table(["Log", *header, "Coverage", "Copied", "To make"], rows)
+    return markdown_table(["Log", *header, "Coverage", "Copied", "To make", "On"], rows)
 
 
 def matches_table() -> str:
