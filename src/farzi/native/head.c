@@ -1,7 +1,9 @@
 /* The functions of losses/kernels.py, which gives their equations.
  *
  * A block of logits is made, turned into residuals and used while it is still in cache. The tables
- * are first copied with zeros around them, so that all tiles are whole.
+ * are first copied with zeros around them, so that all tiles are whole. A bias makes a table one
+ * column wider than whole vectors. That lone column would waste a vector of each row, so it is also
+ * kept by itself, after the table, where its vectors run along the tokens.
  */
 #include "common.h"
 
@@ -21,7 +23,7 @@ typedef struct {
     const float *hidden_step, *embedding_step; /* These ask for the second order. */
     float *normalizer, *matched, *for_hidden, *for_embedding, *target_gradient;
 
-    count wide, padded, pitch, floats; /* floats: of memory, for each part */
+    count wide, lone, padded, pitch, floats; /* floats: of memory, for each part */
     float *table, *table_step, *panels, *other_panels, *memory;
 } Head;
 
@@ -32,7 +34,7 @@ typedef struct {
 
 static Scratch scratch_of(const Head *head, count part) {
     Scratch s = {head->memory + part * head->floats};
-    s.logits = s.for_table + head->padded * head->wide;
+    s.logits = s.for_table + head->padded * (head->wide + head->lone);
     s.other = s.logits + BLOCK * head->pitch;
     s.weighted = s.other + (head->latent || head->hidden_step ? BLOCK * head->pitch : 0);
     s.for_hidden = s.weighted + BLOCK * head->wide;
@@ -45,6 +47,8 @@ static void copy_padded(const Head *head, float *to, const float *from, count fi
     memset(to + first * head->wide, 0, 4 * (end - first) * head->wide);
     for (count v = first; v < least(end, head->vocabulary); v++)
         memcpy(to + v * head->wide, from + v * head->width, 4 * head->width);
+    for (count v = first; head->lone && v < end; v++)
+        to[head->padded * head->wide + v] = to[v * head->wide + head->width - 1];
 }
 
 /* Panels are the transpose of a table, stored as (padded / 16, depth, 16). */
@@ -88,20 +92,43 @@ static void score(const Head *head, float *out, const float *h, count rows, cons
     }
 }
 
+/* `spread` for the lone column and three vectors of tokens. The last vector of each row of
+ * for_hidden takes partial sums. */
+INLINE void spread_lone(const Head *head, const Scratch *s, const float *block, count rows,
+                        const float *table, count v) {
+    const count wide = head->wide, pitch = head->pitch, column = head->padded * wide + v;
+    float *sums = s->for_hidden + head->width - 1;
+    const float *weighted = s->weighted + head->width - 1;
+    vec own[3], totals[3];
+    EACH(j, 3) own[j] = AT(table + column + j * LANES);
+    EACH(j, 3) totals[j] = AT(s->for_table + column + j * LANES);
+    for (count i = 0; i < rows; i++) {
+        vec sum = AT(sums + i * wide);
+        EACH(j, 3) {
+            const vec residual = AT(block + i * pitch + v + j * LANES);
+            sum += residual * own[j], totals[j] += residual * weighted[i * wide];
+        }
+        AT(sums + i * wide) = sum;
+    }
+    EACH(j, 3) AT(s->for_table + column + j * LANES) = totals[j];
+}
+
 /* for_hidden += R E and for_table += Rᵀ (w h), for the block R of the rows from `first`. */
 static void spread(const Head *head, const Scratch *s, const float *block, count first, count rows,
                    const float *table, const float *hidden) {
-    const count width = head->width, wide = head->wide;
+    const count width = head->width, wide = head->wide, whole = wide - head->lone * LANES;
     for (count i = 0; i < rows; i++) {
         const float *restrict own = hidden + (first + i) * width, weight = head->weight[first + i];
         for (count d = 0; d < width; d++) s->weighted[i * wide + d] = weight * own[d];
     }
     for (count v = 0; v < head->padded; v += SPAN) {
         const count span = least(SPAN, head->padded - v);
-        product(s->for_hidden, wide, block + v, head->pitch, 1, table + v * wide, wide, rows, wide,
+        product(s->for_hidden, wide, block + v, head->pitch, 1, table + v * wide, wide, rows, whole,
                 span, 1);
         product(s->for_table + v * wide, wide, block + v, 1, head->pitch, s->weighted, wide, span,
-                wide, rows, 1);
+                whole, rows, 1);
+        for (count u = v; head->lone && u < v + span; u += 3 * LANES)
+            spread_lone(head, s, block, rows, table, u);
     }
 }
 
@@ -193,7 +220,7 @@ static void rows_part(const void *job, count part) {
     const Head own = *(const Head *)job, *head = &own;
     const Scratch s = scratch_of(head, part);
     const count width = head->width, end = start_of(part + 1, head->parts, head->rows, TILE_ROWS);
-    memset(s.for_table, 0, 4 * head->padded * head->wide);
+    memset(s.for_table, 0, 4 * (s.logits - s.for_table));
     memset(s.weighted, 0, 4 * BLOCK * head->wide);
     for (count first = start_of(part, head->parts, head->rows, TILE_ROWS); first < end; first += BLOCK) {
         const count rows = least(BLOCK, end - first);
@@ -201,8 +228,9 @@ static void rows_part(const void *job, count part) {
         score(head, s.logits, head->hidden + first * width, rows, head->panels, width);
         (head->hidden_step ? second_order : first_order)(head, &s, first, rows);
         for (count n = first; n < first + rows; n++) {
-            const float *restrict sums = s.for_hidden + (n - first) * head->wide;
+            float *restrict sums = s.for_hidden + (n - first) * head->wide;
             const float weight = head->weight[n];
+            if (head->lone) sums[width - 1] = total_of(AT(sums + width - 1));
             for (count d = 0; d < width; d++) head->for_hidden[n * width + d] = weight * sums[d];
         }
     }
@@ -216,6 +244,8 @@ static void sum_part(const void *job, count part) {
         for (count other = 1; other < head->parts; other++)
             for (count d = 0; d < head->wide; d += LANES)
                 AT(total + d) += AT(total + other * head->floats + d);
+        for (count own = 0; head->lone && own < head->parts; own++)
+            total[head->width - 1] += head->memory[own * head->floats + head->padded * head->wide + v];
         memcpy(head->for_embedding + v * head->width, total, 4 * head->width);
     }
 }
@@ -226,10 +256,11 @@ int cross_entropy(const void *arguments) {
     memcpy(&head, arguments, offsetof(Head, wide));
     const count parts = head.parts;
     head.wide = rounded(head.width, LANES), head.padded = rounded(head.vocabulary, WHOLE);
+    head.lone = head.width % LANES == 1;
     /* A block's rows are an odd number of cache lines long, to spread them over the cache's sets. */
     head.pitch = (head.padded / PANEL | 1) * PANEL;
     head.floats = scratch_of(&head, 0).end - head.memory;
-    const count table = head.padded * head.wide, tables = head.hidden_step ? 5 : 2;
+    const count table = head.padded * (head.wide + head.lone), tables = head.hidden_step ? 5 : 2;
     const count floats = parts * head.floats + tables * table + head.padded * head.rank;
     if (!(head.memory = aligned_alloc(4 * PANEL, 4 * floats))) return 1;
     head.table = head.memory + parts * head.floats, head.panels = head.table + table;
