@@ -9,12 +9,15 @@ import farzi
 from farzi import FarziError, Recipe, Refinement, StudentRecipe
 from farzi.runtime.progress import silent
 from farzi.runtime.snapshots import Snapshot
+from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import Check
-from farzi.synthesis.gains import Checker
+from farzi.synthesis.distiller import distill_summary
+from farzi.synthesis.gains import Checker, described
 from farzi.synthesis.inner import InnerStudent
 from farzi.synthesis.refinement import refine
 from farzi.synthesis.settings import Distillation
 from farzi.training.batches import SummaryBatches
+from farzi.training.teachers import Ensemble
 from tests.synthesis.test_distillation import CPU, start_and_objective
 from tests.test_cli import output_of
 
@@ -87,6 +90,32 @@ def test_only_an_open_number_of_steps_ends_when_validation_stops_rising(
     _, history = refine(start, objective, "mrr", lambda _: next(scores), silent, Snapshot())
     assert (history.check_steps, history.best_step) == (checked, best)
     assert len(history.losses) == checked[-1]
+
+
+@pytest.mark.parametrize(
+    ("behind", "given", "refined"),
+    [
+        (Check(0.995, 0.02), {}, False),
+        (Check(1.05, -0.1), {}, False),
+        (Check(0.98, 0.0), {}, True),
+        (Check(1.0, 0.05), {}, True),
+        (Check(1.0, 0.0), {"steps": 1}, True),
+        (Check(1.0, 0.0), {"targets": "events"}, True),
+    ],
+)
+def test_a_start_that_teaches_as_well_as_the_teachers_is_not_refined(
+    dataset, teachers, monkeypatch, behind, given, refined
+):
+    validation = Evaluator.for_checks(dataset, False, CPU)
+    scores = validation.score(Ensemble(teachers, CPU))
+    value, loss = scores.value(validation.metric), scores.value("cross_entropy")
+    check = Check(behind.value * value, behind.loss + loss)
+    monkeypatch.setattr(Checker, "__call__", lambda *_: check)
+    refinement = Refinement(real_events=20, checks=320, **given)
+    settings = Distillation(size="2x4", student_steps=2, refinement=refinement)
+    summary, history = distill_summary(dataset, teachers, settings, masked=False, device=CPU)
+    assert bool(history.norms) == refined
+    assert ("is not refined" in described(summary.provenance["refinement"], 0)) != refined
 
 
 @pytest.mark.parametrize(

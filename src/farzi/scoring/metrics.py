@@ -28,6 +28,7 @@ METRIC_NAMES = {
 LOWER_IS_BETTER = frozenset({"perplexity", "sentence_perplexity", "cross_entropy"})
 
 _GAIN, _NOISE, _GAIN_NATS = 0.003, 0.02, 0.005
+_NEAR_SHARE, _NEAR_NATS = 0.99, 0.03
 
 
 def headline_metric(kind: str) -> str:
@@ -57,6 +58,11 @@ class Check(NamedTuple):
         if math.isnan(gain := share_of(metric, self.value, other.value) - 1):
             return True
         return gain > _GAIN or (self.loss < other.loss - _GAIN_NATS and gain > -_NOISE)
+
+    def nears(self, other: "Check", metric: str) -> bool:
+        """Tell whether this trails by little or nothing, both by the metric and by the loss."""
+        share = share_of(metric, self.value, other.value)
+        return share >= _NEAR_SHARE and self.loss <= other.loss + _NEAR_NATS
 
 
 @dataclass(frozen=True)

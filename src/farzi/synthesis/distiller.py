@@ -13,6 +13,7 @@ from farzi.runtime.devices import clock, memory_advice
 from farzi.runtime.progress import Progress, portion, silent
 from farzi.runtime.snapshots import Snapshot
 from farzi.scoring.evaluator import Evaluator
+from farzi.scoring.metrics import Check
 from farzi.summaries.summary import Summary
 from farzi.synthesis.gains import Checker, mixed_students
 from farzi.synthesis.objectives import choose_objective
@@ -64,6 +65,8 @@ def distill_summary(
             "The teachers' predictions give no summary: they are not finite, or all the same.",
         )
         starting, start, gains = clock(device) - started, summary, {}
+        scores = validation.score(ensemble)
+        taught = Check(scores.value(validation.metric), scores.value("cross_entropy"))
         if settings.refined:
             whole = settings.whole_trainings
             if whole and not students:
@@ -72,14 +75,15 @@ def distill_summary(
             checker = Checker(students if whole else students[:1], validation, settings.seed)
             objective = choose_objective(settings)(dataset, ensemble, students, settings)
             own = portion(progress, part, 1), snapshot or Snapshot()
-            summary, history = refine(start, objective, validation.metric, checker, *own)
+            # The teachers' predictions have little to give a student that is as good already.
+            ceiling = taught if whole and settings.refinement.targets == "teachers" else None
+            summary, history = refine(start, objective, validation.metric, checker, *own, ceiling)
             gains["refinement"] = _gains(history, checker)
             if whole and history.best_step:
                 gains["refinement"].update(checker.transfer(start, summary))
     history.seconds += starting
     provenance = {**_provenance(dataset, teachers, settings, history), **gains}
-    score = validation.score(ensemble).value(validation.metric)
-    provenance["teachers_validation"] = {"masked": masked, validation.metric: score}
+    provenance["teachers_validation"] = {"masked": masked, validation.metric: taught.value}
     return replace(summary, provenance=provenance).to("cpu"), history
 
 

@@ -73,6 +73,11 @@ class Checker:
 
 def described(record: dict[str, Any], seconds: float) -> str:
     """Say what a refinement gained, from its record in a summary's provenance."""
+    if not record["outer_steps"]:
+        return (
+            "On validation data the student already does about as well as its teachers, so the "
+            "summary is not refined. To refine it anyway, give --outer-steps or refinement.steps."
+        )
     effort = f"{record['outer_steps']} outer steps and {seconds / 60:.1f} min"
     if not record["best_step"]:
         return f"Refinement gained nothing on validation data in {effort}, so the start is kept."

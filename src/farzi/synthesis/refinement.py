@@ -77,8 +77,12 @@ def refine(
     validate: Callable[[Summary], Check],
     progress: Progress,
     snapshot: Snapshot,
+    ceiling: Check | None = None,
 ) -> tuple[Summary, History]:
-    """Return the summary that `validate` scores best, the start included."""
+    """Return the summary that `validate` scores best, the start included.
+
+    Unless the number of steps is given, a start that nears the `ceiling` is not refined.
+    """
     loop = objective.loop
     checks = sorted({loop.steps * check // loop.checks for check in range(1, loop.checks + 1)})
 
@@ -95,8 +99,10 @@ def refine(
         started = clock(objective.device)
         best = torch.cat([start.latent.ravel(), start.decoder.ravel()])
         vectors = best, torch.zeros_like(best), torch.zeros_like(best)
-        history = History(last_step=loop.steps)
-        history.note(validate(start), metric)
+        first = validate(start)
+        needless = loop.patience and ceiling and first.nears(ceiling, metric)
+        history = History(last_step=0 if needless else loop.steps)
+        history.note(first, metric)
         history.seconds = clock(objective.device) - started
 
     draws = SummaryBatches.of(start, objective.recipe, unrolled=True).draws
