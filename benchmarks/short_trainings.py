@@ -35,12 +35,16 @@ _UNSEEN = {"tied": Architecture("gru", 64), "gru": Architecture("fmlp")}
 
 
 class Case(NamedTuple):
-    """A summary of a log, for one of `full_data.STUDENTS` that takes so many steps."""
+    """A summary of a log, for one of `full_data.STUDENTS` that takes so many steps.
+
+    `batch` is the positions in a step, if not the default.
+    """
 
     log: str
     size: str
     steps: int
     student: str = "tied"
+    batch: int | None = None
 
     def __str__(self) -> str:
         return f"{self.log}-{self.size}-{self.steps}"
@@ -48,7 +52,8 @@ class Case(NamedTuple):
     @property
     def title(self) -> str:
         """Return its name in the tables."""
-        return f"{DATA[self.log].title}, {self.size}, {self.steps} steps"
+        batch = f" of {self.batch}" if self.batch else ""
+        return f"{DATA[self.log].title}, {self.size}, {self.steps:,} steps{batch}"
 
     @property
     def record(self) -> Path:
@@ -62,7 +67,9 @@ CASES = [
     Case("ml-100k", "32x50", 50),
     Case("diginetica-cut", "2000x4", 90, "gru"),
     Case("ml-1m", "32x50", 100),
+    Case("ml-1m", "980x50", 800, batch=200),
     Case("ml-1m", "160x50", 500),
+    Case("ml-1m", "980x50", 2000, batch=400),
 ]
 
 
@@ -74,6 +81,7 @@ def measure(case: Case, progress: Progress = silent) -> None:
         log.data,
         case.size,
         student_steps=case.steps,
+        recipe=StudentRecipe(batch_events=case.batch),
         student=None if case.student == "tied" else own,
         reading=farzi.Reading(**log.reading),
         filters=farzi.Filters(1, log.max_vocabulary),
@@ -82,7 +90,8 @@ def measure(case: Case, progress: Progress = silent) -> None:
     distil(method="soft-label", student_steps=None)  # The teachers are now in the cache.
     started, refined = time.process_time(), distil()
     seconds = time.process_time() - started
-    start = distil(method="soft-label", recipe=StudentRecipe(context=refined.recipe.context))
+    rows = StudentRecipe(batch_events=case.batch, context=refined.recipe.context)
+    start = distil(method="soft-label", recipe=rows)
     stock = [replace(x, recipe=replace(x.recipe, schedule="cosine")) for x in (start, refined)]
     subject = baselines.summary_subject("summary", refined)
     rival = baselines.equal_cost_subject(dataset, full_recipe(case.log), subject)
