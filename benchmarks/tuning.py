@@ -163,9 +163,12 @@ class Study:
         return tuned if chosen is tuned else self._best(chosen, longer(chosen))
 
     def undropped(self, tuned: Trial) -> Trial:
-        """Try no dropout at all, where the rate is too low for `tuned` to have tried less."""
-        if 0 < tuned.dropout < _DROPOUT_STEP:
-            return self._best(tuned, tuned.with_dropout(0))
+        """Lower the dropout for as long as that helps, if it has helped or little is left."""
+        lowered = tuned.student.dropout < self.student.dropout
+        if tuned.dropout and (lowered or tuned.dropout < _DROPOUT_STEP):
+            less = tuned.with_dropout(max(tuned.dropout - _DROPOUT_STEP, 0))
+            if self._best(tuned, less) is less:
+                return self.undropped(less)
         return tuned
 
     def _best(self, *trials: Trial) -> Trial:
