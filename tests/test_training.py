@@ -165,6 +165,16 @@ def test_no_batch_is_held_against_the_whole_catalogue(make, monkeypatch):
     torch.testing.assert_close(*results, rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize("make", [Plain, own_models.Tied])
+def test_a_sampled_step_is_the_same_whether_its_targets_are_held_or_not(make, monkeypatch):
+    summary, results = random_summary(5000, steps=2, batch_events=100, candidates=64), []
+    for elements in (0, 10**9):
+        monkeypatch.setattr("farzi.summaries.targets._BATCH_ELEMENTS", elements)
+        torch.manual_seed(0)
+        results.append(farzi.train(make(5003), summary).recurrence.state_dict())
+    torch.testing.assert_close(*results, rtol=0, atol=1e-3)
+
+
 @pytest.mark.parametrize("data", ["real", "summary"])
 @pytest.mark.parametrize("source", ["sasrec", "gru", own_models.Tied])
 def test_a_sampled_step_touches_only_its_rows_and_can_be_resumed(source, data, tmp_path):

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from farzi.errors import FarziError, require
 from farzi.losses.kernels import block_rows
@@ -169,19 +170,20 @@ class FactoredTargets(Targets):
             return {"distributions": data["distributions"].index_select(0, positions)}
         latent, decoder = data["latent"].index_select(0, positions), data["decoder"]
         if candidates is not None:
-            logits = latent @ decoder.index_select(1, candidates.tokens) + candidates.correction
-            return {"distributions": logits.softmax(dim=-1)}
-        if unrolled or len(latent) * self.vocabulary_size <= _BATCH_ELEMENTS:
+            correction = candidates.correction.to(decoder.dtype)[None]
+            decoder = torch.cat([decoder.index_select(1, candidates.tokens), correction])
+            latent = pad(latent, (0, 1), value=1.0)
+        if unrolled or len(latent) * decoder.shape[1] <= _BATCH_ELEMENTS:
             return {"distributions": (latent @ decoder).softmax(dim=-1)}
         return {"latent": latent, "decoder": decoder}
 
     @staticmethod
     def loss(logits: Logits, batch: Batch, weight: Tensor, candidates: Candidates | None) -> Tensor:
         """Return the cross-entropy against each whole distribution."""
-        if "latent" in batch:
-            return logits.factored_cross_entropy(batch["latent"], batch["decoder"], weight)
         if candidates is not None:
             logits = logits.among(candidates)
+        if "latent" in batch:
+            return logits.factored_cross_entropy(batch["latent"], batch["decoder"], weight)
         return logits.cross_entropy(batch["distributions"], weight)
 
     def _factors(self) -> tuple[Tensor, Tensor]:
