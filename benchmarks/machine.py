@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from farzi.losses import bfloat16
 from farzi.runtime.devices import choose_device
 
 RESULTS = Path(__file__).parent / "results"
@@ -28,10 +29,9 @@ def peak_memory() -> int:
 
 
 def processor() -> str:
-    """Describe this machine's cores."""
-    return (
-        f"{os.cpu_count()} cores of {_field('/proc/cpuinfo', 'model name') or platform.machine()}"
-    )
+    """Describe this machine's cores, and whether large heads train on their matrix units."""
+    name = _field("/proc/cpuinfo", "model name") or platform.machine()
+    return f"{os.cpu_count()} cores of {name}{' with AMX' if bfloat16.available() else ''}"
 
 
 @cache

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from farzi.losses import bfloat16
 from farzi.losses.kernels import FirstOrder
 from farzi.native import calls
 
@@ -55,7 +56,7 @@ def second_order(
     """Compute `kernels.second_order` in C."""
     gradients = hidden.new_empty(hidden.shape), embedding.new_empty(embedding.shape)
     rest = *_whole(targets), *direction, normalizer, None, *gradients, target_gradient
-    _run(hidden, embedding, weight, rest)
+    _run("cross_entropy", hidden, embedding, weight, *rest)
     return gradients
 
 
@@ -75,14 +76,19 @@ def _first_order(
 ) -> FirstOrder:
     normalizer, matched = hidden.new_empty(len(hidden), 1), hidden.new_empty(len(hidden))
     gradients = hidden.new_empty(hidden.shape), embedding.new_empty(embedding.shape)
-    _run(hidden, embedding, weight, (*targets, None, None, normalizer, matched, *gradients, None))
+    results = normalizer, matched, *gradients
+    tokens, distributions, *factors = targets
+    if distributions is None and bfloat16.suits(embedding):
+        _run("bfloat16_cross_entropy", hidden, embedding, weight, tokens, *factors, *results)
+    else:
+        _run("cross_entropy", hidden, embedding, weight, *targets, None, None, *results, None)
     return FirstOrder(((normalizer[:, 0] - matched) * weight).sum(), normalizer, *gradients)
 
 
 def _run(
-    hidden: Tensor, embedding: Tensor, weight: Tensor, rest: tuple[calls.Argument, ...]
+    kernel: str, hidden: Tensor, embedding: Tensor, weight: Tensor, *rest: calls.Argument
 ) -> None:
     # Each thread sums a gradient of its own for the whole table, so it needs many rows.
     operations = len(hidden) * min(embedding.numel(), 1 << 12)
     sizes = *hidden.shape, len(embedding)
-    calls.call("cross_entropy", operations, *sizes, hidden, embedding, weight, *rest)
+    calls.call(kernel, operations, *sizes, hidden, embedding, weight, *rest)

@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from farzi.losses import bfloat16
 from farzi.losses.head import cross_entropy, factored_cross_entropy
 from farzi.losses.logits import LinearLogits
 from farzi.models.model import Predictor
@@ -127,7 +128,8 @@ def _polished_in_batches(
         rows = latent[batch] + inputs[batch] @ change
         return factored_cross_entropy(rows, columns, hidden[batch], teachers, weight)
 
-    descend([change, columns], loss, _BATCH_STEPS, _BATCH_LR)
+    with bfloat16.allowed(_BATCH_STEPS):
+        descend([change, columns], loss, _BATCH_STEPS, _BATCH_LR)
     return latent + inputs @ change.detach(), columns.detach().T.contiguous()
 
 

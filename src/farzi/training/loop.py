@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from farzi.engine.layout import Weights
 from farzi.errors import FarziError, require
+from farzi.losses import bfloat16
 from farzi.models.model import Model, borrowed
 from farzi.models.numbering import Numbering
 from farzi.models.trial import try_module
@@ -117,7 +118,8 @@ class Trainer:
         """Take the next `steps` steps."""
         model, batches = self.model, self._batches
         model.module.train()
-        with seeded(self._seed, model.device), torch.enable_grad():
+        rounding = bfloat16.allowed(self._recipe.steps)
+        with seeded(self._seed, model.device), torch.enable_grad(), rounding:
             for step in range(self.step, self.step + steps):
                 model.module.zero_grad()
                 batch = batches.batch(batches.data, self._seed, step)
