@@ -22,6 +22,10 @@ from farzi.runtime.files import write_json
 
 _LOG, _STEPS = "beauty", 600
 _PRECISIONS = {"float32": "0", "bfloat16": "1"}
+_METHOD = (
+    f"These are {_STEPS} steps of a GRU of width 64 on Beauty, on one thread, with validation "
+    "scores over three seeds (`python -m benchmarks.bfloat16`):"
+)
 
 
 def measure(trial: Trial) -> dict[str, dict[str, list[float]]]:
@@ -59,7 +63,7 @@ def main() -> None:
         for precision, each in found.items()
     ]
     header = ["Trained on", "Products", "A step", "nDCG@100"]
-    fill("models.md", {"bfloat16": markdown_table(header, rows)})
+    fill("models.md", {"bfloat16": f"{_METHOD}\n\n{markdown_table(header, rows)}"})
 
 
 if __name__ == "__main__":
