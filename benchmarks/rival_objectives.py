@@ -2,7 +2,8 @@
 
     FARZI_TEST_DATA=FOLDER python -m benchmarks.rival_objectives
 
-It needs a quiet machine, as it measures how many outer steps fit in the time.
+It takes 100 minutes on two cores, which no other work may share, as it measures how many outer
+steps fit in the time. If its record exists, it only rewrites the table in docs/studies.md.
 """
 
 import time
@@ -17,7 +18,7 @@ from benchmarks.device_checks import runner_on
 from benchmarks.full_data import full_recipe, student_of
 from benchmarks.logs import dataset_of
 from benchmarks.machine import RESULTS, processor
-from benchmarks.pages import markdown_table, with_interval
+from benchmarks.pages import fill, markdown_table, with_interval
 from benchmarks.tuning import SEEDS
 from farzi import Recipe, Summary
 from farzi.data.dataset import Part
@@ -50,7 +51,7 @@ STARTS: dict[Start, str] = {"teachers": "Teachers", "random": "Random"}
 _RECORD = RESULTS / "rival-objectives.json"
 _LOG, _METRIC = "ml-100k", "ndcg_at_100"
 _SETTINGS = Distillation("farzi", "10x50", recipe=StudentRecipe(context=25), student_steps=40)
-_SECONDS, _TIMED_STEPS, _CHECKS = 40, 12, 4
+_SECONDS, _TIMED_STEPS, _CHECKS = 120, 12, 4
 _RATES = 0.002, 0.006, 0.02, 0.06, 0.2
 _TEACHERS, _CHECKPOINTS = 2, 20
 
@@ -97,7 +98,7 @@ class Contest:
         self._settings = replace(_SETTINGS, method=method, start=start)
         self._trials: list[Trial] = []
 
-    def run(self, refinement: Refinement, progress: Progress = silent) -> dict[str, Any]:
+    def run(self, refinement: Refinement) -> dict[str, Any]:
         """Tune with the first seed, and only then score every seed's summary on test data."""
         chosen = self._tuned(refinement)
         made = [(chosen.summary, chosen.history)]
@@ -110,7 +111,7 @@ class Contest:
             "test": np.concatenate([scores_of(summary, "test") for summary, _ in made]),
         }
 
-    def unrefined(self, progress: Progress = silent) -> dict[str, Any]:
+    def unrefined(self) -> dict[str, Any]:
         """Score every seed's summary of a method that does not refine."""
         summaries = (self._distilled(Refinement(), seed)[0] for seed in SEEDS)
         return {"test": np.concatenate([scores_of(summary, "test") for summary in summaries])}
@@ -159,12 +160,11 @@ class Contest:
         )
 
 
-def measure(start: Start, teachers: list[Teacher]) -> dict[str, Any]:
+def measure(start: Start, teachers: list[Teacher], progress: Progress = silent) -> dict[str, Any]:
     """Run every objective from one start, and compare each with that start and with the first."""
-    jobs = {"None": Job(Contest(teachers, "tied-start", start).unrefined, 0.01)}
+    found = {"None": Contest(teachers, "tied-start", start).unrefined()}
     for title, (method, refinement) in OBJECTIVES.items():
-        jobs[title] = Job(partial(Contest(teachers, method, start).run, refinement))
-    found = dict(zip(jobs, run_jobs([*jobs.values()], None, silent, threads=1), strict=True))
+        found[title] = Contest(teachers, method, start).run(refinement)
     seeds = np.array([(student, summary) for summary in SEEDS for student in SEEDS])
     unrefined, farzi = found["None"]["test"], found[next(iter(OBJECTIVES))]["test"]
     return {
@@ -209,14 +209,13 @@ def table(record: dict[str, Any]) -> str:
 
 
 def main() -> None:
-    """Measure each start that is not on record, and print the table."""
-    record = read_json(_RECORD) if _RECORD.exists() else {"machine": processor()}
-    if missing := [start for start in STARTS if start not in record]:
+    """Measure both starts unless they are on record, and fill the page."""
+    if not _RECORD.exists():
         teachers = _teachers()
-        for start in missing:
-            record[start] = measure(start, teachers)
-            write_json(_RECORD, record)
-    print(table(record))
+        jobs = [Job(partial(measure, start, teachers)) for start in STARTS]
+        found = dict(zip(STARTS, run_jobs(jobs, None, silent, threads=1), strict=True))
+        write_json(_RECORD, {"machine": processor(), "seconds": _SECONDS, **found})
+    fill("studies.md", {"rival-objectives": table(read_json(_RECORD))})
 
 
 if __name__ == "__main__":
