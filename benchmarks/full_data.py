@@ -57,7 +57,8 @@ def measure(log: str, name: str, progress: Progress = silent) -> None:
     if not (path := record_of(log, name)).exists():
         journal, options = path.with_suffix(".journal.json"), [Option(None, full_recipe(log))]
         study = Study(log, student_of(log, name), options, journal=journal)
-        result = study.scored(study.undropped(study.regularised(study.tuned())))
+        adjusted = study.regularised if log in LOGS else study.undecayed
+        result = study.scored(study.undropped(adjusted(study.tuned())))
         write_json(path, {**result, "trials": [*read_json(journal).values()]})
         journal.unlink()
 

@@ -162,6 +162,10 @@ class Study:
         chosen = self._best(chosen, chosen.with_dropout(chosen.dropout + _DROPOUT_STEP))
         return tuned if chosen is tuned else self._best(chosen, longer(chosen))
 
+    def undecayed(self, tuned: Trial) -> Trial:
+        """Try a quarter of the weight decay, for a model that is too small to overfit its data."""
+        return self._best(tuned, tuned.changed(weight_decay=tuned.recipe.weight_decay / 4))
+
     def undropped(self, tuned: Trial) -> Trial:
         """Lower the dropout for as long as that helps, if it has helped or little is left."""
         lowered = tuned.student.dropout < self.student.dropout
