@@ -61,7 +61,8 @@ def make_summaries(
         else:
             made[plan] = attempt.summary, attempt.history
     if work:
-        results = runner.run(f"Distilling {len(work)} summaries", [*work.values()])
+        label = f"Distilling {len(work)} {'summary' if len(work) == 1 else 'summaries'}"
+        results = runner.run(label, [*work.values()])
         made.update(zip(work, results, strict=True))
 
     source, finished = overview(runner.dataset), []

@@ -68,7 +68,8 @@ class Runner:
                 f"it, delete {self.cache.folder}."
             )
         if missing := [key for key, result in results.items() if not result]:
-            trained = self.run(f"Training {len(missing)} {what}", [keyed[key] for key in missing])
+            label = f"Training {len(missing)} {what if missing[1:] else what.removesuffix('s')}"
+            trained = self.run(label, [keyed[key] for key in missing])
             results.update(zip(missing, trained, strict=True))
             try:
                 for key in missing if self.cache else ():
