@@ -29,7 +29,10 @@ def test_the_preset_tunes_a_model_from_a_folder_and_reports(tmp_path):
     assert metrics["answer"]["perplexity"] < 0.3 * metrics["baselines"]["untouched"]
     assert farzi.load_summary(run.root / metrics["file"]).top == 64
     assert set(pd.read_csv(run.reports / "results.csv").student_steps.dropna()) == {16}
-    assert "AutoModelForCausalLM" in (run.reports / "report.html").read_text()
+    page = (run.reports / "report.html").read_text(encoding="utf-8")
+    assert "AutoModelForCausalLM" in page
+    assert "<td>&#34; " in page
+    assert "Ġ" not in page
 
     before = run.data("fingerprints/teachers").read_text()
     save_model(tmp_path / "tiny", initializer_range=0.1)

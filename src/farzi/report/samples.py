@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farzi.summaries.storage import load_summary
+from farzi.summaries.text import readable_tokens
 
 _SEQUENCES, _POSITIONS, _TOKENS = 3, 6, 3
 
@@ -20,7 +21,7 @@ class Position(NamedTuple):
 def sample_sequences(path: Path, titles: Mapping[str, str]) -> list[list[Position]]:
     """Return the first positions of a summary's first sequences, with titles for ids."""
     summary = load_summary(path)
-    names = [titles.get(name, name) for name in summary.token_names()]
+    names = [titles.get(name, name) for name in readable_tokens(summary)]
     sequences = []
     for row, length in enumerate(summary.lengths[:_SEQUENCES].tolist()):
         top = summary.distributions_of(row)[: min(length, _POSITIONS)].topk(

@@ -19,6 +19,14 @@ def texts_of(summary: Summary) -> Iterator[str]:
                 yield write([names[token] for token in run])
 
 
+def readable_tokens(summary: Summary) -> list[str]:
+    """Return each token's name. A pretrained model's is its text, quoted so that spaces show."""
+    if not summary.provenance.get("tokenizer"):
+        return summary.token_names()
+    write = _writer(summary)
+    return [json.dumps(write([name]), ensure_ascii=False) for name in summary.token_names()]
+
+
 def _writer(summary: Summary) -> Callable[[list[str]], str]:
     """Return what joins tokens. A pretrained model's way is stored, so no download is needed."""
     if not (identity := summary.provenance.get("tokenizer")):
