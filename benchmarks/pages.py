@@ -16,9 +16,9 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
-def with_interval(gain: Sequence[float]) -> str:
+def with_interval(gain: Sequence[float], digits: int = 2) -> str:
     """Write a mean gain with the two ends of its interval."""
-    return "{:+.2f} ({:+.2f} to {:+.2f})".format(*gain)
+    return "{} ({} to {})".format(*(f"{each:+.{digits}f}" for each in gain))
 
 
 def fill(page: str, blocks: dict[str, str]) -> None:

@@ -70,6 +70,7 @@ CASES = [
     Case("ml-1m", "980x50", 800, batch=200),
     Case("ml-1m", "160x50", 500),
     Case("ml-1m", "980x50", 2000, batch=400),
+    Case("ptb", "970x50", 1850, batch=400),
 ]
 
 
@@ -141,7 +142,8 @@ def _shares(case: Case, record: dict[str, Any]) -> list[str]:
 
 
 def _gains(case: Case, record: dict[str, Any]) -> list[str]:
-    own, stock, unseen = (with_interval(record[key]["gain"]) for key in ("own", "stock", "unseen"))
+    gains = (record[key]["gain"] for key in ("own", "stock", "unseen"))
+    own, stock, unseen = (with_interval(gain, 2 if case.log in LOGS else 3) for gain in gains)
     on_cores = " cores of " in record["machine"]
     spent = f"{record['processor_seconds'] / 60:.0f} min" if on_cores else "on a GPU"
     effort = f"{record['refinement']['outer_steps']}, {spent}"

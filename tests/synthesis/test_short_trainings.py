@@ -63,6 +63,33 @@ def test_a_short_training_gains_and_so_do_others(log_file, method):
     assert "gru, which it never saw" in " ".join(said)
 
 
+@pytest.mark.parametrize(("most", "taken"), [(128_000, [4, 16]), (40, [15, 5]), (3, [19, 1])])
+def test_only_the_end_of_a_long_training_is_differentiated(
+    dataset, teachers, monkeypatch, most, taken
+):
+    monkeypatch.setattr("farzi.synthesis.settings._MOST_DIFFERENTIATED", most)
+    calls, train = [], InnerStudent.train
+
+    def noted(student, batches, steps):
+        calls.append((steps, torch.is_grad_enabled()))
+        return train(student, batches, steps)
+
+    monkeypatch.setattr(InnerStudent, "train", noted)
+    chosen = Distillation(size="2x4", student_steps=20, refinement=Refinement(real_events=20))
+    start, objective = start_and_objective(dataset, teachers, chosen)
+    objective.loss(SummaryBatches.of(start, objective.recipe, unrolled=True), 0)
+    assert calls == [(taken[0], False), (taken[1], True)]
+
+
+@pytest.mark.parametrize(
+    ("steps", "given", "rate"),
+    [(100, None, 0.02), (200, None, 0.01), (5000, None, 0.005), (5000, 0.03, 0.03)],
+)
+def test_a_long_training_has_a_lower_outer_rate(steps, given, rate):
+    settings = Distillation(size="80x50", student_steps=steps, refinement=Refinement(lr=given))
+    assert settings.outer_loop(100).lr == rate
+
+
 def test_the_users_own_student_is_the_one_refined_for(log_file, tmp_path):
     options = "--student-steps", 5, "--student", "tests.own_models:Plain", "--outer-steps", 2
     quick = "--teacher-count", 1, "--teacher-steps", 80, "--workers", 1

@@ -159,7 +159,7 @@ class WholeTrainings(Objective):
     """The real loss after a fresh student's whole training by the summary's recipe.
 
     Choose it for a short training, which cannot learn all that the labels say: the summary comes
-    to hold what can be learnt in time. An outer step costs about four such trainings.
+    to hold what can be learnt in time. An outer step costs up to four such trainings.
     """
 
     normalised = True  # An untied student's gradients are many times as long as a tied one's.
@@ -167,9 +167,10 @@ class WholeTrainings(Objective):
     def loss(self, batches: Batches, step: int) -> Tensor:
         """Train the student whose turn it is."""
         student = self._fresh_student(self.step_seed(step), step)
+        steps = student.recipe.steps
         with torch.no_grad():
-            student.train(batches, int(_WARM_UP * student.recipe.steps))
-        weights = student.train(batches, student.recipe.steps - student.step)
+            student.train(batches, max(int(_WARM_UP * steps), steps - self.loop.window))
+        weights = student.train(batches, steps - student.step)
         return self._real_loss(student.model, weights, step)
 
 

@@ -20,6 +20,10 @@ _SHORT_BATCH = 1600
 # A position costs about as much as scoring this many more tokens, and by default the outer loop
 # scores at most so many in all: a quarter of an hour on two cores.
 _POSITION_TOKENS, _OUTER_TOKENS = 1500, 8e10
+# Through a long training, meta-gradients are slow and mostly noise, so only its last positions are
+# differentiated. Its student also learns most of the labels, which a high outer rate would spoil.
+_MOST_DIFFERENTIATED, _WHOLE_RATE, _LEAST_WHOLE_RATE = 128_000, 0.02, 0.005
+_SHORT_COST = 160_000
 
 FORMS: dict[Method, Form] = {
     "soft-label": "labelled",
@@ -41,7 +45,8 @@ class Refinement:
     Args:
         steps: the number of outer steps. By default the loop ends when validation stops rising,
             and after at most 80 windows, or 24 to 320 whole trainings, by their cost.
-        lr: the outer learning rate; by default 0.02 for whole trainings, and else 0.01.
+        lr: the outer learning rate; by default 0.01, or for whole trainings from 0.02 down to
+            0.005, by their cost.
         window: the inner steps that each outer step differentiates, unless it starts from `fresh`.
         starts_from: `fresh` differentiates a new student's whole training, and is the default with
             `student_steps`. A window goes on from `students` in training, which is the default
@@ -83,6 +88,7 @@ class OuterLoop(NamedTuple):
     steps: int
     lr: float
     window: int
+    """An outer step differentiates at most this many inner steps, which are the last."""
     real_events: int
     checks: int
     patience: int | None
@@ -275,11 +281,13 @@ class Distillation:
         usual = OuterLoop(80, 0.01, given.window, 1600, 4, patience=1)
         if self.whole_trainings:
             recipe = self.student_recipe(vocabulary)
-            cost = recipe.steps * min(recipe.batch_events, self.shape.events)
+            batch = min(recipe.batch_events, self.shape.events)
+            cost, window = recipe.steps * batch, max(_MOST_DIFFERENTIATED // batch, 1)
             scored = min(recipe.candidates or vocabulary, vocabulary) + _POSITION_TOKENS
             steps = 8 * min(max(round(_OUTER_TOKENS / (8 * cost * scored)), 3), 40)
             real_events = min(max(cost // 10, usual.real_events), 12_800)
-            usual = OuterLoop(steps, 0.02, recipe.steps, real_events, 8, patience=2)
+            lr = max(_WHOLE_RATE * min(_SHORT_COST / cost, 1), _LEAST_WHOLE_RATE)
+            usual = OuterLoop(steps, lr, min(window, recipe.steps), real_events, 8, patience=2)
         return OuterLoop(
             given.steps or usual.steps,
             given.lr or usual.lr,
