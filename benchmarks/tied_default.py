@@ -34,8 +34,10 @@ def fill_page() -> None:
         f"With the default teachers and no setting but `--method farzi --size {_SIZE}`, the tied "
         f"student reaches {spread(own, _METRIC)} on ML-100k, or "
         f"{mean(own, _METRIC) / mean(full, _METRIC):.1%} of its "
-        f"[tuned full training](results.md#quality). Validation kept {outcome} "
-        "(`python -m benchmarks.tied_default`)."
+        f"[tuned full training](results.md#quality). Validation kept {outcome}. "
+        "Three student seeds follow the stored recipe, untuned, and each stops at the best of "
+        f"four checks. It ran on {' and '.join(own['machines'])} "
+        "(`FARZI_TEST_DATA=FOLDER python -m benchmarks.tied_default`)."
     )
     fill("paper.md", {"tied-default": sentence})
 
