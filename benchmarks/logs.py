@@ -16,7 +16,7 @@ from benchmarks.machine import processor
 from farzi.data.dataset import Dataset
 from farzi.data.ingestion import ingest
 from farzi.data.sources import SOURCES
-from farzi.runtime.files import read_json, write_json
+from farzi.runtime.files import cache_folder, read_json, write_json
 
 WORK = Path("runs/defaults")
 """Summaries and trained students are kept here, so that a benchmark can stop and go on."""
@@ -69,14 +69,19 @@ def dataset_of(name: str) -> Dataset:
 
 
 def default_summary(name: str) -> tuple[farzi.Summary, dict[str, Any]]:
-    """Return a log's default summary, with the time and the memory that its command took."""
+    """Return a log's default summary, with the time and the memory that its command took.
+
+    The time always includes the teachers. They are kept for other benchmarks only if the cache
+    is empty, as it cannot shorten the time then.
+    """
     log, path, record = LOGS[name], WORK / f"{name}.safetensors", WORK / f"{name}.json"
     if not record.exists():
         WORK.mkdir(parents=True, exist_ok=True)
         options = {**log.reading, "max-vocabulary": log.max_vocabulary, "out": path}
         words = [f"--{key}={value}" for key, value in options.items() if value]
         command = [sys.executable, "-m", "farzi", "distill", *map(str, log.paths), *words]
-        write_json(record, measured([*command, "--no-cache"]))
+        warm = any((cache_folder() / "models").glob("*"))
+        write_json(record, measured([*command, "--no-cache" if warm else "--cache"]))
     return farzi.load_summary(path), read_json(record)
 
 

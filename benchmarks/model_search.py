@@ -4,6 +4,7 @@
 
 It takes about three hours of one core, and no other work may share its cores, as one rival is given
 the summary's time. Each setting is recorded in a file of its own, so it can stop and go on.
+It rewrites the table in docs/studies.md.
 """
 
 from dataclasses import replace
@@ -16,8 +17,8 @@ import numpy as np
 
 from benchmarks.full_data import full_recipe
 from benchmarks.logs import dataset_of, default_summary
-from benchmarks.machine import RESULTS
-from benchmarks.pages import markdown_table
+from benchmarks.machine import RESULTS, hardware, own_device
+from benchmarks.pages import fill, markdown_table
 from benchmarks.tuning import SEEDS, Trial
 from farzi import Architecture, Recipe, Summary
 from farzi.data.samplers import draw_samples
@@ -87,7 +88,7 @@ def measure(setting: Setting, summary: Summary, progress: Progress = silent) -> 
     runs["equal-time"] = [train(None, cut, seed) for seed in SEEDS]
     runs["sample"] = [train(sample, replace(real, steps=steps), seed) for seed in SEEDS]
     runs["full"] = [train(None, full, seed, test=True) for seed in SEEDS]
-    write_json(setting.record, runs)
+    write_json(setting.record, {**runs, "machine": hardware(own_device())})
 
 
 def table(making: dict[str, Any]) -> str:
@@ -120,12 +121,12 @@ def table(making: dict[str, Any]) -> str:
 
 
 def main() -> None:
-    """Measure each setting that is not on record, and print the table."""
+    """Measure each setting that is not on record, and rewrite the table."""
     if missing := [setting for setting in SETTINGS if not setting.record.exists()]:
         summary, making = default_summary(_LOG)
         write_json(_RECORDS / "making.json", making)
         run_jobs([Job(partial(measure, each, summary)) for each in missing], None, silent)
-    print(table(read_json(_RECORDS / "making.json")))
+    fill("studies.md", {"model-search": table(read_json(_RECORDS / "making.json"))})
 
 
 if __name__ == "__main__":
