@@ -2,8 +2,8 @@
 
     FARZI_TEST_DATA=FOLDER python -m benchmarks.bfloat16
 
-It needs a processor with AMX, takes about twenty minutes on one thread, and rewrites the table in
-docs/models.md.
+It needs AMX or AMD's AVX512-BF16, takes about twenty minutes on one thread, and rewrites the table
+in docs/models.md.
 """
 
 import os
@@ -44,7 +44,7 @@ def measure(trial: Trial) -> dict[str, dict[str, list[float]]]:
 
 def main() -> None:
     """Measure the GRU on the real events and on the default summary, and fill the page."""
-    require(bfloat16.available(), "This benchmark needs a processor with AMX.")
+    require(bfloat16.available(), "This benchmark needs AMX, or AVX512-BF16 on AMD.")
     student, (summary, _) = student_of(_LOG, "gru"), default_summary(_LOG)
     torch.set_num_threads(1)
     results = {

@@ -29,9 +29,10 @@ def peak_memory() -> int:
 
 
 def processor() -> str:
-    """Describe this machine's cores, and whether large heads train on their matrix units."""
+    """Describe this machine's cores, and the instructions with which they round large heads."""
     name = _field("/proc/cpuinfo", "model name") or platform.machine()
-    return f"{os.cpu_count()} cores of {name}{' with AMX' if bfloat16.available() else ''}"
+    units = bfloat16.units()
+    return f"{os.cpu_count()} cores of {name}{f' with {units}' if units else ''}"
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The head on the matrix units, held against PyTorch's in float32."""
+"""The head in bfloat16, held against PyTorch's in float32."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from farzi.losses import bfloat16, kernels, native
 from farzi.losses.head import cross_entropy
 from farzi.native import calls
 
-pytestmark = pytest.mark.skipif(not bfloat16.available(), reason="needs a processor with AMX")
+pytestmark = pytest.mark.skipif(not bfloat16.available(), reason="needs AMX, or AVX512-BF16 on AMD")
 
 SHAPES = [(1, 2, 1), (32, 64, 32), (33, 97, 17), (301, 515, 65), (600, 290, 257)]
 

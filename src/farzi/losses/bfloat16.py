@@ -1,6 +1,6 @@
-"""When the head's products are rounded to bfloat16 (`native/bfloat16.c`), which is far faster.
+"""When the head's products are rounded to bfloat16 (`native/bfloat16.c`), which is faster.
 
-That is in plain training, on processors with Intel's matrix units, unless `FARZI_BFLOAT16=0`.
+That is in plain training, with Intel's AMX or AMD's AVX512-BF16, unless `FARZI_BFLOAT16=0`.
 """
 
 import os
@@ -15,13 +15,19 @@ from farzi.native import calls
 FEWEST_TOKENS, FEWEST_STEPS = 4096, 100
 """A smaller head, or a shorter training, takes too little time to be worth rounding."""
 
+_UNITS = None, "AMX", "AVX512-BF16"
 _allowed = ContextVar("bfloat16", default=False)
 
 
-def available() -> bool:
-    """Tell whether this machine has the matrix units, and may use them."""
+def units() -> str | None:
+    """Name the instructions that this machine may use for such products, if it has any."""
     kernels = None if os.environ.get("FARZI_BFLOAT16") == "0" else calls.library()
-    return kernels is not None and bool(kernels.has_bfloat16())
+    return None if kernels is None else _UNITS[kernels.bfloat16_units()]
+
+
+def available() -> bool:
+    """Tell whether this machine can round a head, and may."""
+    return units() is not None
 
 
 @contextmanager

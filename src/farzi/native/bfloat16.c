@@ -1,4 +1,4 @@
-/* The first order of head.c, with its three products in bfloat16 on Intel's matrix units (AMX).
+/* The first order of head.c, with its three products in bfloat16 (squares.h).
  *
  * The factors of each product are rounded to eight bits. Sums, logits and gradients are float32.
  * Products are so cheap here that the logits are made twice, once for the normalisers and once for
@@ -7,22 +7,12 @@
 #include "common.h"
 
 #if defined(__AVX512F__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
-#include <immintrin.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include "squares.h"
 
-#define SIDE 32 /* of a square, which is four tiles of sums or two of factors */
 #define SPAN 256 /* tokens, and */
 #define BLOCK 256 /* rows, whose residuals are held at once */
 #define LOG2_E 1.44269504f
 #define ABSENT -1e30f /* the logit of a token that only fills a square */
-#define MATRIX_UNITS __attribute__((target("amx-tile,amx-bf16")))
-#define MEMORY_BARRIER __asm__ volatile("" ::: "memory") /* GCC's tile loads do not name memory. */
-
-/* A square of a factor. Each word holds entries k and k + 16 along the product's depth, and a whole
- * factor is stored as (rows or columns / 32, depth / 32) squares. */
-typedef struct { ivec words[SIDE]; } Square;
-typedef struct { float at[SIDE][SIDE]; } __attribute__((aligned(64))) Sums;
 
 /* Logits as a product, with the logarithm of each row's sum of exponentials. */
 typedef struct {
@@ -46,77 +36,6 @@ typedef struct {
     float *hidden_sums; /* (tall, wide) */
     Sums *table_sums; /* (parts, padded / 32, wide / 32), each transposed */
 } Head;
-
-/* Linux lends the matrix units to a process that asks, if the processor has them. */
-int has_bfloat16(void) { return !syscall(SYS_arch_prctl, 0x1023, 18); }
-
-MATRIX_UNITS static void shape_tiles(void) {
-    static const struct { uint8_t palette[16]; uint16_t bytes[16]; uint8_t rows[16]; } shapes = {
-        {1}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
-    _tile_loadconfig(&shapes);
-}
-
-/* A square of c = a b, or of c += a b. */
-MATRIX_UNITS INLINE void multiply(float *c, count c_row, const Square *a, const Square *b,
-                                  count steps, int add) {
-    float *lower = c + LANES * c_row;
-    const count bytes = 4 * c_row;
-    MEMORY_BARRIER;
-    if (add) {
-        _tile_loadd(0, c, bytes); _tile_loadd(1, c + LANES, bytes);
-        _tile_loadd(2, lower, bytes); _tile_loadd(3, lower + LANES, bytes);
-    } else { _tile_zero(0); _tile_zero(1); _tile_zero(2); _tile_zero(3); }
-    for (count k = 0; k < steps; k++) {
-        _tile_loadd(4, a[k].words, 64); _tile_loadd(6, b[k].words, 64);
-        _tile_dpbf16ps(0, 4, 6);
-        _tile_loadd(7, b[k].words + LANES, 64);
-        _tile_dpbf16ps(1, 4, 7);
-        _tile_loadd(5, a[k].words + LANES, 64);
-        _tile_dpbf16ps(2, 5, 6); _tile_dpbf16ps(3, 5, 7);
-    }
-    _tile_stored(0, c, bytes); _tile_stored(1, c + LANES, bytes);
-    _tile_stored(2, lower, bytes); _tile_stored(3, lower + LANES, bytes);
-    MEMORY_BARRIER;
-}
-
-/* Round two vectors to their upper halves, and put those side by side. */
-INLINE ivec paired(vec first, vec second) {
-    return (ivec)_mm512_srli_epi32((__m512i)((ivec)first + 0x8000), 16) |
-           (((ivec)second + 0x8000) & -0x10000);
-}
-
-INLINE void as_left(Square *to, const Sums *from) {
-    for (int i = 0; i < SIDE; i++) to->words[i] = paired(AT(from->at[i]), AT(from->at[i] + LANES));
-}
-
-INLINE void as_right(Square *to, const Sums *from) {
-    for (int k = 0; k < LANES; k++) EACH(half, 2)
-        to->words[half * LANES + k] =
-            paired(AT(from->at[k] + half * LANES), AT(from->at[k + LANES] + half * LANES));
-}
-
-/* Take the square at (i, j) of a matrix, with zeros past its edges. */
-static void take(Sums *to, const float *from, count rows, count columns, count i, count j) {
-    const uint32_t inside = (1ull << least(SIDE, columns - j)) - 1;
-    for (count k = 0; k < SIDE; k++) EACH(half, 2)
-        AT(to->at[k] + half * LANES) = _mm512_maskz_loadu_ps(
-            i + k < rows ? inside >> half * LANES : 0, from + (i + k) * columns + j + half * LANES);
-}
-
-static void transpose(Sums *square) {
-    const ivec lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    const __m512i low = (__m512i)(lanes / 2 + lanes % 2 * LANES), high = (__m512i)((ivec)low + 8);
-    for (int round = 0; round < 5; round++) { /* Each turns the ten bits of an index by one. */
-        const Sums before = *square;
-        for (int k = 0; k < SIDE; k++) {
-            const vec a = AT(before.at[0] + k * LANES), b = AT(before.at[LANES] + k * LANES);
-            AT(square->at[k]) = _mm512_permutex2var_ps(a, low, b);
-            AT(square->at[k] + LANES) = _mm512_permutex2var_ps(a, high, b);
-        }
-    }
-}
-
-INLINE void scale_row(float *row, float by) { EACH(half, 2) AT(row + half * LANES) *= by; }
 
 static void pack_tokens(const void *job, count part) {
     const Head *head = job;
@@ -165,7 +84,7 @@ INLINE vec power(vec x) {
     return _mm512_scalef_ps(((0.07706704f * f + 0.22764499f) * f + 0.69511679f) * f + 1, x);
 }
 
-MATRIX_UNITS INLINE void score(Sums *to, const Softmax *softmax, count n, count v) {
+ROUNDING INLINE void score(Sums *to, const Softmax *softmax, count n, count v) {
     const count steps = softmax->steps;
     multiply(*to->at, SIDE, softmax->left + n / SIDE * steps, softmax->right + v / SIDE * steps,
              steps, 0);
@@ -174,7 +93,7 @@ MATRIX_UNITS INLINE void score(Sums *to, const Softmax *softmax, count n, count 
 }
 
 /* Each lane of a row keeps its largest logit so far, and its sum of 2^(logit - largest). */
-MATRIX_UNITS static void normalize(const Head *head, const Softmax *softmax, count first, count end) {
+ROUNDING static void normalize(const Head *head, const Softmax *softmax, count first, count end) {
     Sums logits[SPAN / SIDE];
     for (count n = first; n < end; n++) head->tops[n] = filled(ABSENT), head->totals[n] = (vec){0};
     for (count v = 0; v < softmax->tokens; v += SPAN)
@@ -198,7 +117,7 @@ MATRIX_UNITS static void normalize(const Head *head, const Softmax *softmax, cou
 }
 
 /* Make a square of softmax(logits) - targets, and add its logits times its targets to `totals`. */
-MATRIX_UNITS INLINE void make_residuals(const Head *head, Sums *square, count n, count v) {
+ROUNDING INLINE void make_residuals(const Head *head, Sums *square, count n, count v) {
     score(square, &head->model, n, v);
     if (head->latent) {
         Sums targets;
@@ -222,7 +141,7 @@ MATRIX_UNITS INLINE void make_residuals(const Head *head, Sums *square, count n,
 }
 
 /* hidden_sums += R E and table_sums += (w h)ᵀ R, for the residuals R of one block and one span. */
-MATRIX_UNITS static void spread(const Head *head, count part, count n, count rows, count v) {
+ROUNDING static void spread(const Head *head, count part, count n, count rows, count v) {
     const count down = rows / SIDE, across = least(SPAN, head->padded - v) / SIDE;
     const count steps = head->model.steps, wide = head->wide;
     Square *lefts = head->residuals + part * 2 * BLOCK * SPAN / SIDE / SIDE, *rights = lefts + down * across;
@@ -242,11 +161,11 @@ MATRIX_UNITS static void spread(const Head *head, count part, count n, count row
                      rights + j * down, down, 1);
 }
 
-MATRIX_UNITS static void rows_part(const void *job, count part) {
+ROUNDING static void rows_part(const void *job, count part) {
     const Head own = *(const Head *)job, *head = &own;
     const count first = start_of(part, head->parts, head->tall, SIDE);
     const count end = start_of(part + 1, head->parts, head->tall, SIDE), steps = head->model.steps;
-    shape_tiles();
+    begin_products();
     for (count n = first; n < end; n += SIDE) pack_rows(head, n);
     normalize(head, &head->model, first, end);
     if (head->latent) normalize(head, &head->target, first, end);
@@ -256,7 +175,7 @@ MATRIX_UNITS static void rows_part(const void *job, count part) {
                4 * least(SPAN, head->padded - v) * head->wide);
         for (count n = first; n < end; n += BLOCK) spread(head, part, n, least(BLOCK, end - n), v);
     }
-    _tile_release();
+    end_products();
     for (count n = first; n < least(end, head->rows); n++) {
         head->normalizer[n] = head->model.normalizer[n] / LOG2_E;
         head->matched[n] = total_of(head->totals[n]) / LOG2_E;
@@ -315,5 +234,5 @@ int bfloat16_cross_entropy(const void *arguments) {
 }
 
 #else
-int has_bfloat16(void) { return 0; }
+int bfloat16_units(void) { return 0; }
 #endif
