@@ -71,6 +71,8 @@ def score_untouched(
     """Score a student before any training, if it starts from weights that know this data."""
     if not student.fixed_weights:
         return None
+    if student.pretrained:
+        runner.notify(f"Scoring {student.name} as it is, before any training.")
     device = runner.own_device
     model = student.build(context, 0, device)
     validation = Evaluator.for_checks(runner.dataset, masked, device)
