@@ -90,13 +90,22 @@ def test_reading_points(tmp_path):
 
 
 @pytest.mark.parametrize("metric", ["ndcg_at_100", "perplexity"])
-def test_a_summary_wins_up_to_the_cost_where_the_curves_cross(metric):
+@pytest.mark.parametrize(
+    ("variant", "size", "label"),
+    [
+        ("", "{}x1", "soft-label (gru)"),
+        (" student_steps={}", "9x50", "soft-label 9x50 (gru)"),
+        (" recipe.steps={} rank=8", "9x50", "soft-label rank=8 9x50 (gru)"),
+    ],
+)
+def test_a_summary_wins_up_to_the_cost_where_the_curves_cross(metric, variant, size, label):
     costs = np.geomspace(1e3, 1e6, 5)
     errors = {"soft-label": 80 + 100 / costs**0.5, "equal-cost": 78 + 500 / costs**0.5}
     runs = pd.DataFrame(
         {
             "method": method,
-            "series": method,
+            "series": method + variant.format(round(cost)),
+            "size": size.format(round(cost)),
             "form": "labelled" if method == "soft-label" else None,
             "student_settings": "gru",
             "cost": cost,
@@ -106,5 +115,6 @@ def test_a_summary_wins_up_to_the_cost_where_the_curves_cross(metric):
         for cost, error in zip(costs, own, strict=True)
     )
     (found,) = compare_costs(runs, metric)
+    assert found["label"] == label
     assert found["wins"] == [pytest.approx([1e3, 4e4], rel=0.05)]
     assert compare_costs(runs[runs.cost < 1e4], metric) == []

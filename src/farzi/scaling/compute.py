@@ -9,6 +9,7 @@ from farzi.scaling.law import Floats, Law, Points, fit_law
 
 _FEWEST_COSTS = 3  # The law has three constants.
 _GRID = 200
+_STEPS = r" (?:student_steps|recipe\.steps)=\d+"
 
 
 def compare_costs(runs: pd.DataFrame, metric: str) -> list[dict[str, Any]]:
@@ -17,7 +18,7 @@ def compare_costs(runs: pd.DataFrame, metric: str) -> list[dict[str, Any]]:
     `runs` has a row for each training, with its validation `metric`. The error is the perplexity,
     or what a ranking metric lacks of 100. Nothing is said of costs that were not measured on both.
     """
-    runs = runs.assign(error=as_error(runs[metric].to_numpy(float), metric))
+    runs = runs.assign(error=as_error(runs[metric].to_numpy(float), metric), series=_curves(runs))
     runs = runs[runs.cost.notna() & np.isfinite(runs.error) & (runs.error > 0)]
     found = []
     for student, own in runs.groupby("student_settings", sort=False):
@@ -46,6 +47,12 @@ def compare_costs(runs: pd.DataFrame, metric: str) -> list[dict[str, Any]]:
 def as_error(values: Floats, metric: str) -> Floats:
     """Turn scores into errors, which fall as a model gets better, or errors back into scores."""
     return values if metric == "perplexity" else 100 - values
+
+
+def _curves(runs: pd.DataFrame) -> "pd.Series[str]":
+    """Name each training's curve. Summaries of one size that differ only in steps share one."""
+    common = runs.series.str.replace(_STEPS, "", regex=True)
+    return common.where(common == runs.series, common + " " + runs["size"])
 
 
 def _fitted(rows: pd.DataFrame) -> tuple[Law, dict[str, Any]]:
