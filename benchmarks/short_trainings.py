@@ -68,7 +68,6 @@ CASES = [
     Case("diginetica-cut", "2000x4", 90, "gru"),
     Case("ml-1m", "32x50", 100),
     Case("ml-1m", "980x50", 800, batch=200),
-    Case("ml-1m", "160x50", 500),
     Case("ml-1m", "980x50", 2000, batch=400),
     Case("ptb", "970x50", 1850, batch=400),
 ]
