@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.machine import RESULTS
+from benchmarks.pages import DOCS
 from farzi.experiments.results import GROUP, Results, write_csv
 from farzi.report.answer import model_search
 
@@ -26,6 +27,9 @@ def record(workspace: Path) -> None:
     if workspace.name == "ml-100k":
         strata = run.strata.groupby([*GROUP, "axis", "decile"], sort=False).value.mean()
         tables.update(strata=strata.reset_index(), layers=run.layers())
+    if workspace.name == "compute":
+        shutil.copy(workspace / "data" / "scaling.json", folder)
+        shutil.copy(workspace / "reports" / "plots" / "compute.png", DOCS)
     for name, rows in tables.items():
         if len(rows):
             write_csv(rows, folder / f"{name}.csv")

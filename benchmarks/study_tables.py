@@ -6,6 +6,7 @@ from benchmarks.machine import RESULTS
 from benchmarks.pages import markdown_table
 from benchmarks.records import find, load
 from farzi.report.templates import in_bytes, measured
+from farzi.runtime.files import read_json
 
 _METRIC = "ndcg_at_100"
 _PUBLISHED_RIDGE = {"linear": 86.41, "leaky-relu": 93.89, "fourier": 93.82}
@@ -32,6 +33,25 @@ def sampled() -> str:
         for _, row in table.dropna(subset="student").iterrows()
     ]
     return markdown_table(["Trained on", "Size", "nDCG@100"], rows)
+
+
+def compute() -> str:
+    """Give the summary beside the full data at each cost, and where its fitted curve is higher."""
+    table = load("compute")
+    rows = [
+        [
+            f"{row.cost:,.0f}",
+            *(measured(each, _METRIC) for each in (row, find(table, "equal-cost", cost=row.cost))),
+        ]
+        for _, row in table.query("method == 'soft-label'").sort_values("cost").iterrows()
+    ]
+    full = find(table, "full")
+    rows.append([f"{full.cost:,.0f}, the tuned recipe", "", measured(full, _METRIC)])
+    (found,) = read_json(RESULTS / "compute" / "scaling.json")["compute"]
+    wins = " and ".join(f"{low / 1e6:.2f} to {high / 1e6:.1f}" for low, high in found["wins"])
+    where = f"at costs of {wins} million" if wins else "nowhere"
+    remark = f"The summary's fitted curve is the higher one {where}."
+    return f"{markdown_table(['Cost', 'On the summary', 'On the full data'], rows)}\n\n{remark}"
 
 
 def ranks(preset: str, metric: str) -> str:
@@ -90,6 +110,7 @@ PAGES = {
     "studies.md": {
         "deciles": deciles,
         "sampled": sampled,
+        "compute": compute,
     },
     "rank.md": {
         "ml-100k": lambda: ranks("ranks", _METRIC),
