@@ -88,7 +88,9 @@ def test_with_no_steps_the_labels_are_the_models_own(tmp_path, texts, steps_take
 
 
 def test_every_training_of_an_evaluation_takes_the_students_steps(written, texts, steps_taken):
-    result = farzi.evaluate(written, texts, cache=False)
+    said = []
+    result = farzi.evaluate(written, texts, cache=False, notify=said.append)
+    assert sum("as it is, before any training" in each for each in said) == 1
     assert set(steps_taken.values()) == {12}
     assert result["metrics"]["perplexity"] < 0.3 * result["baselines"]["untouched"]["perplexity"]
     assert result["cost"]["summary"] == pytest.approx(result["cost"]["full_data"], rel=0.01)

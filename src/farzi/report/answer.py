@@ -113,19 +113,27 @@ class Answer:
         return {name: value for name, value in rounded.items() if math.isfinite(value)}
 
 
-def find_answer(results: Results, share: float, summaries: Path) -> Answer:
-    """Choose the smallest summary with `share` of full-data validation quality, else the best."""
-    validation, test = results.leading("validation"), results.table("test")
+def choose_summary(validation: pd.DataFrame, share: float) -> Any:
+    """Return the row of the smallest summary with `share` of full-data quality, else the best.
+
+    Among those of one size that have it, the cheapest to train on is chosen, and then the best.
+    """
     ranked = validation[validation.form.notna()].sort_values("share", ascending=False)
-    good = ranked[ranked.share >= share].sort_values("events", kind="stable")
-    chosen = test.loc[(good if len(good) else ranked).index[0]]
+    good = ranked[ranked.share >= share].sort_values(["events", "cost"], kind="stable")
+    return (good if len(good) else ranked).iloc[0]
+
+
+def find_answer(results: Results, share: float, summaries: Path) -> Answer:
+    """Choose a summary on validation data, and judge it on test data."""
+    test, checked = results.table("test"), choose_summary(results.leading("validation"), share)
+    chosen = test.loc[checked.name]
     provenance = load_summary(summaries / f"{chosen['name']}.safetensors").provenance
     doubts = cautions(provenance, results.about["test_targets"])
     rows = [row for _, row in test[test["name"].isin([chosen["name"]])].iterrows()]
     verdicts = [_verdict(test, row, results.metric, doubts) for row in rows]
     full = rivals_of(test, chosen)["full"]
-    checked = float(validation[results.metric][chosen.name])
-    return Answer(chosen, full, verdicts, share, bool(len(good)), originality(provenance), checked)
+    reached, value = bool(checked.share >= share), float(checked[results.metric])
+    return Answer(chosen, full, verdicts, share, reached, originality(provenance), value)
 
 
 def rivals_of(table: pd.DataFrame, summary: Any) -> dict[str, Any]:
