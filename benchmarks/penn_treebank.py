@@ -7,6 +7,7 @@ can stop and go on. With no part named, it rewrites the table in docs/paper.md.
 """
 
 import sys
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from benchmarks.device_checks import runner_on
 from benchmarks.logs import WORK, dataset_of
 from benchmarks.machine import RESULTS, hardware, own_device
 from benchmarks.pages import fill, markdown_table
-from benchmarks.tuning import Study, longer, more_decay
+from benchmarks.tuning import Study, Trial, less_decay, longer, more_decay
 from farzi import Architecture, Summary
 from farzi.experiments import comparison
 from farzi.experiments.distillation import make_summaries
@@ -29,6 +30,7 @@ from farzi.report.templates import in_bytes
 from farzi.runtime.files import read_json, write_json
 from farzi.runtime.jobs import Job, run_jobs
 from farzi.runtime.progress import Progress, silent
+from farzi.runtime.snapshots import Cache
 from farzi.tasks.support.parameters import Parameters, merged, read_yaml, validated
 from farzi.tasks.support.plans import plan_summaries
 
@@ -50,23 +52,28 @@ def _record(student: Architecture, subject: str) -> Path:
     return _RECORDS / f"{student.name}-{subject}.json"
 
 
+def distilled(preset: Parameters) -> Summary:
+    """Make a summary as the pipeline does. The teachers are kept, as they take most of the time."""
+    dataset, device, section = dataset_of(_TEXT), own_device(), preset.teachers
+    runner = replace(runner_on(dataset, device), cache=Cache(WORK / "teachers"))
+    recipe = section.recipe.for_data(dataset, None)
+    make = partial(ModelFactory.of, corpus=dataset.corpus, context=recipe.context, device=device)
+    models = [make(entry.architecture) for entry in section.models or ()]
+    options = section.model_dump(exclude={"models", "recipe"})
+    teachers = train_teachers(runner, models, recipe, masked=False, **options)
+    plans = plan_summaries(preset.distill, [teacher.name for teacher in teachers])
+    students = Students.choose(runner, None, recipe.context, default_teachers=False)
+    ((made, _),) = make_summaries(runner, teachers, plans, False, students)
+    return made
+
+
 def summary() -> Summary:
     """Return the preset's summary. If it has to be made, what it is goes on record."""
     if not _SUMMARY.exists():
-        dataset, device, section = dataset_of(_TEXT), own_device(), _preset().teachers
-        runner, recipe = runner_on(dataset, device), section.recipe.for_data(dataset, None)
-        make = partial(
-            ModelFactory.of, corpus=dataset.corpus, context=recipe.context, device=device
-        )
-        models = [make(entry.architecture) for entry in section.models or ()]
-        options = section.model_dump(exclude={"models", "recipe"})
-        teachers = train_teachers(runner, models, recipe, masked=False, **options)
-        plans = plan_summaries(_preset().distill, [teacher.name for teacher in teachers])
-        students = Students.choose(runner, None, recipe.context, default_teachers=False)
-        ((made, _),) = make_summaries(runner, teachers, plans, False, students)
+        made = distilled(_preset())
         WORK.mkdir(parents=True, exist_ok=True)
         farzi.save_summary(made, _SUMMARY)
-        rules = comparison.score_rules(dataset, False)["test"]
+        rules = comparison.score_rules(dataset_of(_TEXT), False)["test"]
         record = {
             **{key: made.provenance[key] for key in ("copied", "teachers_validation")},
             "size": str(made.size),
@@ -74,10 +81,26 @@ def summary() -> Summary:
             "bytes": _SUMMARY.stat().st_size,
             "source": {key: made.source[key] for key in ("events", "bytes")},
             "markov": rules["markov"].value(_METRIC),
-            "machine": hardware(device),
+            "machine": hardware(own_device()),
         }
         write_json(_RECORDS / "summary.json", record)
     return farzi.load_summary(_SUMMARY)
+
+
+def _halved_batches(trial: Trial) -> Trial:
+    return trial.changed(steps=2 * trial.recipe.steps, batch_events=trial.recipe.batch_events // 2)
+
+
+def _short_schedule(trial: Trial) -> Trial:
+    return trial.changed(schedule="short")
+
+
+def _doubled_rate(trial: Trial) -> Trial:
+    return trial.changed(lr=2 * trial.recipe.lr)
+
+
+# The last three give the full data what the summary's stored recipe has.
+_MOVES = more_decay, less_decay, longer, _halved_batches, _short_schedule, _doubled_rate
 
 
 def measure(student: Architecture, subject: str, progress: Progress = silent) -> None:
@@ -90,7 +113,7 @@ def measure(student: Architecture, subject: str, progress: Progress = silent) ->
     )
     options = [Option(data, data.recipe if data else full)]
     journal = _record(student, subject).with_suffix(".journal.json")
-    study = Study(_TEXT, student, options, (more_decay, longer), journal)
+    study = Study(_TEXT, student, options, () if data else _MOVES, journal)
     result = study.run()
     if data and student == _students()[0]:
         result["equal_cost"] = at_equal_cost(study, full, journal).run()

@@ -75,6 +75,11 @@ def more_decay(trial: Trial) -> Trial:
     return trial.changed(weight_decay=4 * trial.recipe.weight_decay)
 
 
+def less_decay(trial: Trial) -> Trial:
+    """Regularise less."""
+    return trial.changed(weight_decay=trial.recipe.weight_decay / 4)
+
+
 def smaller_batches(trial: Trial) -> Trial:
     """Take twice the steps at the same cost. On real data the windows shrink with the batch."""
     recipe = trial.recipe
@@ -164,7 +169,7 @@ class Study:
 
     def undecayed(self, tuned: Trial) -> Trial:
         """Try a quarter of the weight decay, for a model that is too small to overfit its data."""
-        return self._best(tuned, tuned.changed(weight_decay=tuned.recipe.weight_decay / 4))
+        return self._best(tuned, less_decay(tuned))
 
     def undropped(self, tuned: Trial) -> Trial:
         """Lower the dropout for as long as that helps, if it has helped or little is left."""

@@ -4,15 +4,14 @@ ingest:
 teachers:
   count: 1
   models:
-    - {name: gru4rec, width: 256, dropout: 0.25}
-    - {name: transformer, width: 256, layers: 2, heads: 4, dropout: 0.2}
-    - {name: fmlp, width: 256, layers: 2, dropout: 0.25}
-  recipe: {steps: 3000, lr: 0.005, weight_decay: 0.25, batch_events: 4000}
+    - {name: gru4rec, width: 192, dropout: 0.25}
+    - {name: transformer, width: 128, layers: 2, heads: 4, dropout: 0.15}
+  recipe: {steps: 6000, lr: 0.006, weight_decay: 0.15, batch_events: 2400}
   checks: 2
 distill:
   summaries: [{method: soft-label, sizes: [1850x25]}]
   inputs: generated
-  rank: 256
+  rank: 160
   recipe: {steps: 1200, lr: 0.01, weight_decay: 0.05, batch_events: 3200, context: 25, dropout_scale: 0.5}
 evaluate:
   students:
@@ -20,4 +19,4 @@ evaluate:
     - {name: gru, width: 96, dropout: 0.15}
   seeds: [0, 1, 2]
   checks: 4
-  full_recipe: {steps: 2000, lr: 0.01, weight_decay: 0.1, batch_events: 4000}
+  full_recipe: {steps: 3000, lr: 0.01, weight_decay: 0.1, batch_events: 2400}
