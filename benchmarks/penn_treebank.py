@@ -1,26 +1,27 @@
 """The summary of the `ptb-10k` preset, for students that are tuned on it and on its rivals.
 
-    python -m benchmarks.penn_treebank [full] [summary]
+    python -m benchmarks.penn_treebank [full] [summary] [equal-cost]
 
-It is sized for a GPU. Work is kept under `runs/defaults` and in journals beside the records, so it
-can stop and go on. With no part named, it rewrites the table in docs/paper.md.
+It takes many hours on two cores. Work is kept under `runs/defaults` and in journals beside the
+records, so it can stop and go on. With no part named, it rewrites the table in docs/paper.md.
 """
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 import farzi
 from benchmarks.default_tables import mean, spread
-from benchmarks.defaults import at_equal_cost
 from benchmarks.device_checks import runner_on
 from benchmarks.logs import WORK, dataset_of
 from benchmarks.machine import RESULTS, hardware, own_device
 from benchmarks.pages import fill, markdown_table
-from benchmarks.tuning import Study, Trial, less_decay, longer, more_decay
-from farzi import Architecture, Summary
+from benchmarks.tuning import SAME_COST, Study, Trial, less_decay, longer, more_decay
+from farzi import Architecture, Recipe, Summary
 from farzi.experiments import comparison
+from farzi.experiments.baselines import Subject, equal_cost_subject
 from farzi.experiments.distillation import make_summaries
 from farzi.experiments.plans import Students
 from farzi.experiments.teaching import train_teachers
@@ -35,6 +36,7 @@ from farzi.tasks.support.parameters import Parameters, merged, read_yaml, valida
 from farzi.tasks.support.plans import plan_summaries
 
 _TEXT, _METRIC = "ptb-10k", "perplexity"
+_SUBJECTS = "full", "summary", "equal-cost"
 _RECORDS, _SUMMARY = RESULTS / "penn-treebank", WORK / f"{_TEXT}.safetensors"
 
 
@@ -103,20 +105,27 @@ def _doubled_rate(trial: Trial) -> Trial:
 _MOVES = more_decay, less_decay, longer, _halved_batches, _short_schedule, _doubled_rate
 
 
+def _at_equal_cost(student: Architecture, full: Recipe) -> Sequence[Option]:
+    """Return the ways to train on the full data at the cost that is on record for the summary."""
+    own, size = read_json(_record(student, "summary")), _preset().distill.summaries[0].sizes[0]
+    options, columns = [Option(None, Recipe(**own["recipe"]))], {"cost": own["cost"], "size": size}
+    return equal_cost_subject(dataset_of(_TEXT), full, Subject("summary", options, columns)).options
+
+
 def measure(student: Architecture, subject: str, progress: Progress = silent) -> None:
-    """Tune and score a student on the `full` data, or on the `summary` and then at equal cost."""
+    """Tune and score a student on the `full` data, on the `summary`, or at `equal-cost`."""
     settings = _preset().evaluate.full_recipe
     assert settings
-    full, data = (
-        settings.for_data(dataset_of(_TEXT), None),
-        summary() if subject != "full" else None,
-    )
-    options = [Option(data, data.recipe if data else full)]
+    full = settings.for_data(dataset_of(_TEXT), None)
     journal = _record(student, subject).with_suffix(".journal.json")
-    study = Study(_TEXT, student, options, () if data else _MOVES, journal)
-    result = study.run()
-    if data and student == _students()[0]:
-        result["equal_cost"] = at_equal_cost(study, full, journal).run()
+    study = partial(Study, _TEXT, student, journal=journal)
+    if subject == "summary":
+        made = summary()
+        result = study([Option(made, made.recipe)], ()).run()
+    elif subject == "full":
+        result = study([Option(None, full)], _MOVES).run()
+    else:
+        result = study(_at_equal_cost(student, full), SAME_COST).run()
     write_json(_record(student, subject), {**result, "trials": [*read_json(journal).values()]})
     journal.unlink()
 
@@ -125,14 +134,14 @@ def fill_page() -> None:
     """Rewrite the table and the sentence on the summary."""
     rows, made = [], read_json(_RECORDS / "summary.json")
     for student in _students():
-        own, full = (read_json(_record(student, subject)) for subject in ("summary", "full"))
+        full, own, equal = (read_json(_record(student, subject)) for subject in _SUBJECTS)
         rows.append(
             [
                 f"`{student.name}`, width {student.width}",
                 *(spread(each, _METRIC) for each in (own, full)),
                 f"{mean(own, _METRIC) / mean(full, _METRIC):.3f}",
                 f"{own['cost'] / full['cost']:.0%}",
-                spread(own["equal_cost"], _METRIC) if "equal_cost" in own else "",
+                spread(equal, _METRIC),
             ]
         )
     header = ["Student", "On the summary", "On the full data", "Ratio", "Cost", "At equal cost"]
@@ -150,7 +159,7 @@ def fill_page() -> None:
 
 def main() -> None:
     """Measure what is not on record, and fill the page."""
-    for subject in sys.argv[1:] or ("full", "summary"):
+    for subject in sys.argv[1:] or _SUBJECTS:
         missing = [each for each in _students() if not _record(each, subject).exists()]
         if missing and subject == "summary":
             summary()

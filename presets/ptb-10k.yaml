@@ -1,4 +1,4 @@
-# The Penn Treebank with its official split and all 10,000 words. This is sized for a GPU.
+# The Penn Treebank with its official split and all 10,000 words. It takes hours on two cores.
 ingest:
   source: ptb
 teachers:
@@ -12,7 +12,7 @@ distill:
   summaries: [{method: soft-label, sizes: [1850x25]}]
   inputs: generated
   rank: 160
-  recipe: {steps: 1200, lr: 0.01, weight_decay: 0.05, batch_events: 3200, context: 25, dropout_scale: 0.5}
+  recipe: {steps: 8000, lr: 0.005, schedule: short, weight_decay: 0.15, batch_events: 450, context: 25, dropout_scale: 0}
 evaluate:
   students:
     - {name: gru4rec, width: 96, dropout: 0.15}
