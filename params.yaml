@@ -59,6 +59,7 @@ distill:
   recipe:  # how students train on a summary; null follows the summary (docs/method.md)
     steps: null
     lr: null
+    schedule: null
     weight_decay: null
     batch_events: null
     context: null  # sequences are cut into equal rows of at most this length; the tied form has pairs if null

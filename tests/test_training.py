@@ -224,6 +224,18 @@ def test_a_large_catalogue_is_sampled_unless_candidates_is_given():
         )
 
 
+@pytest.mark.parametrize(
+    ("given", "student_steps", "stored"),
+    [(None, None, "cosine"), (None, 8, "short"), ("short", None, "short"), ("cosine", 8, "cosine")],
+)
+def test_a_given_schedule_is_the_one_that_a_summary_stores(given, student_steps, stored):
+    table = pa.table({"user": np.arange(400) // 10, "item": np.arange(400) % 23})
+    options = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 1, "workers": 1}
+    recipe = farzi.StudentRecipe(schedule=given)
+    summary = farzi.distill(table, "2x5", recipe=recipe, student_steps=student_steps, **options)
+    assert summary.recipe.schedule == stored
+
+
 def test_packing_keeps_every_position_once_and_pads_little():
     lengths = np.random.default_rng(0).lognormal(0.7, 1, 500).astype(int).clip(1, 50)
     starts = 100 * np.arange(500)

@@ -386,6 +386,8 @@ def _explain(error: ValidationError, prefix: str = "") -> str:
     key = prefix + ".".join(part for part in parts if not re.match(r"constrained-|.*\[", part))
     if fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         close = difflib.get_close_matches(str(fault["loc"][-1]), _known_keys(), n=1)
+        if close == parts[-1:]:
+            return f"{key} is not a setting: {close[0]} belongs in another section."
         return f"{key} is not a setting." + (f" Did you mean {close[0]}?" if close else "")
     if fault["type"] == "value_error":
         return f"{key}: {fault['ctx']['error']}".removeprefix(": ")

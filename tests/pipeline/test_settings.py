@@ -37,6 +37,8 @@ def test_every_preset_is_valid(preset):
     [
         ("distill.rnak", 8, r"distill\.rnak is not a setting\. Did you mean rank"),
         ("distill.refinement.setps", 8, r"distill\.refinement\.setps .* Did you mean steps"),
+        ("teachers.rank", 8, r"teachers\.rank is not a setting: rank belongs in another section"),
+        ("distill.recipe.schedule", "linear", r"distill\.recipe\.schedule: .*'short'.*'linear'"),
         ("teachers.recipe.lr", -1, r"teachers\.recipe: lr must be above 0"),
         ("teachers.count", "many", r"teachers\.count: .*integer.*'many'"),
         ("evaluate.students", [{"name": "lstm"}], r"evaluate\.students\.0: Unknown model 'lstm'"),

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from farzi.data.sizes import Size, size_text
 from farzi.errors import require
 from farzi.runtime.settings import check_fields
-from farzi.summaries.recipe import Recipe, default_candidates
+from farzi.summaries.recipe import Recipe, Schedule, default_candidates
 
 Form = Literal["tied", "labelled"]
 Method = Literal["soft-label", "tied-start", "farzi", "farzi-labelled", "dc", "mm", "mtt"]
@@ -112,9 +112,10 @@ class StudentRecipe:
             tokens or more is sampled.
         dropout_scale: the share of the student's own dropout to use, as soft targets need less
             regularising than real events do. By default none for generated inputs, and else half.
+        schedule: one of those of `Recipe`; by default `cosine`.
 
     In longer rows than two, the tied form has the defaults of real inputs. With
-    `student_steps`, every form has the `short` schedule, and no weight decay or dropout.
+    `student_steps`, every form's defaults are the `short` schedule, and no weight decay or dropout.
     """
 
     __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
@@ -126,6 +127,7 @@ class StudentRecipe:
     context: int | None = None
     candidates: int | None = None
     dropout_scale: float | None = None
+    schedule: Schedule | None = None
 
     def __post_init__(self) -> None:
         check_fields(self)
