@@ -3,7 +3,7 @@
     python -m benchmarks.penn_treebank [full] [summary] [equal-cost]
 
 It takes many hours on two cores. Work is kept under `runs/defaults` and in journals beside the
-records, so it can stop and go on. With no part named, it rewrites the table in docs/paper.md.
+records, so it can stop and go on. It then rewrites the table in docs/paper.md.
 """
 
 import sys
@@ -101,8 +101,9 @@ def _doubled_rate(trial: Trial) -> Trial:
     return trial.changed(lr=2 * trial.recipe.lr)
 
 
-# The last three give the full data what the summary's stored recipe has.
-_MOVES = more_decay, less_decay, longer, _halved_batches, _short_schedule, _doubled_rate
+# These give the full data what the summary's stored recipe has.
+_AS_ON_SUMMARY = _halved_batches, _short_schedule, _doubled_rate, _halved_batches
+_MOVES = more_decay, less_decay, longer, *_AS_ON_SUMMARY
 
 
 def _at_equal_cost(student: Architecture, full: Recipe) -> Sequence[Option]:
@@ -121,7 +122,8 @@ def measure(student: Architecture, subject: str, progress: Progress = silent) ->
     study = partial(Study, _TEXT, student, journal=journal)
     if subject == "summary":
         made = summary()
-        result = study([Option(made, made.recipe)], ()).run()
+        own = study([Option(made, made.recipe)], ())
+        result = own.scored(own.lightly_dropped(own.tuned()))
     elif subject == "full":
         result = study([Option(None, full)], _MOVES).run()
     else:
@@ -130,20 +132,19 @@ def measure(student: Architecture, subject: str, progress: Progress = silent) ->
     journal.unlink()
 
 
+def _row(student: Architecture) -> list[str]:
+    """Return a student's cells, of which those stay empty whose records are missing."""
+    paths = (_record(student, subject) for subject in _SUBJECTS)
+    full, own, equal = (read_json(path) if path.exists() else None for path in paths)
+    scores = [spread(each, _METRIC) if each else "Not measured" for each in (own, full, equal)]
+    ratio = f"{mean(own, _METRIC) / mean(full, _METRIC):.3f}" if own and full else ""
+    cost = f"{own['cost'] / full['cost']:.0%}" if own and full else ""
+    return [f"`{student.name}`, width {student.width}", *scores[:2], ratio, cost, scores[2]]
+
+
 def fill_page() -> None:
     """Rewrite the table and the sentence on the summary."""
-    rows, made = [], read_json(_RECORDS / "summary.json")
-    for student in _students():
-        full, own, equal = (read_json(_record(student, subject)) for subject in _SUBJECTS)
-        rows.append(
-            [
-                f"`{student.name}`, width {student.width}",
-                *(spread(each, _METRIC) for each in (own, full)),
-                f"{mean(own, _METRIC) / mean(full, _METRIC):.3f}",
-                f"{own['cost'] / full['cost']:.0%}",
-                spread(equal, _METRIC),
-            ]
-        )
+    rows, made = [*map(_row, _students())], read_json(_RECORDS / "summary.json")
     header = ["Student", "On the summary", "On the full data", "Ratio", "Cost", "At equal cost"]
     source = made["source"]
     described = (
@@ -164,7 +165,7 @@ def main() -> None:
         if missing and subject == "summary":
             summary()
         run_jobs([Job(partial(measure, each, subject)) for each in missing], None, silent)
-    if not sys.argv[1:]:
+    if (_RECORDS / "summary.json").exists():
         fill_page()
 
 

@@ -171,6 +171,10 @@ class Study:
         """Try a quarter of the weight decay, for a model that is too small to overfit its data."""
         return self._best(tuned, less_decay(tuned))
 
+    def lightly_dropped(self, tuned: Trial) -> Trial:
+        """Try a little dropout, for a model that takes many passes over a summary with none."""
+        return self._best(tuned, tuned.with_dropout(_DROPOUT_STEP / 3))
+
     def undropped(self, tuned: Trial) -> Trial:
         """Lower the dropout for as long as that helps, if it has helped or little is left."""
         lowered = tuned.student.dropout < self.student.dropout
