@@ -164,6 +164,7 @@ def _log_student(name: str, columns: dict[str, Any], outcome: Outcome, context: 
 def _add_references(records: Records, teachers: list[Teacher], context: Context) -> None:
     """Add the rules that need no training, and the teachers that the labels came from."""
     dataset, device = context.dataset, context.runner.own_device
+    say("Scoring the teachers, and the rules that need no training.")
     for part, rules in comparison.score_rules(dataset, context.masked).items():
         for name, scores in rules.items():
             records.add_reference({"method": name}, part, scores)
