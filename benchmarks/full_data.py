@@ -58,7 +58,7 @@ def measure(log: str, name: str, progress: Progress = silent) -> None:
         journal, options = path.with_suffix(".journal.json"), [Option(None, full_recipe(log))]
         study = Study(log, student_of(log, name), options, journal=journal)
         adjusted = study.regularised if log in LOGS else study.undecayed
-        result = study.scored(study.undropped(adjusted(study.tuned())))
+        result = study.scored(study.undecayed(study.undropped(adjusted(study.tuned()))))
         write_json(path, {**result, "trials": [*read_json(journal).values()]})
         journal.unlink()
 

@@ -168,7 +168,9 @@ class Study:
         return tuned if chosen is tuned else self._best(chosen, longer(chosen))
 
     def undecayed(self, tuned: Trial) -> Trial:
-        """Try a quarter of the weight decay, for a model that is too small to overfit its data."""
+        """Try a quarter of the weight decay, if tuning has left it where it began."""
+        if tuned.recipe.weight_decay != self.options[0].recipe.weight_decay:
+            return tuned
         return self._best(tuned, less_decay(tuned))
 
     def lightly_dropped(self, tuned: Trial) -> Trial:
