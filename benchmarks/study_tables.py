@@ -46,7 +46,7 @@ def compute() -> str:
         for _, row in table.query("method == 'soft-label'").sort_values("cost").iterrows()
     ]
     full = find(table, "full")
-    rows.append([f"{full.cost:,.0f}, the tuned recipe", "", measured(full, _METRIC)])
+    rows.append([f"{full.cost:,.0f}, trained in full", "", measured(full, _METRIC)])
     (found,) = read_json(RESULTS / "compute" / "scaling.json")["compute"]
     wins = " and ".join(f"{low / 1e6:.2f} to {high / 1e6:.1f}" for low, high in found["wins"])
     where = f"at costs of {wins} million" if wins else "nowhere"

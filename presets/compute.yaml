@@ -13,4 +13,4 @@ evaluate:
   students: [{name: sasrec, dropout: 0.0}]
   seeds: [0, 1, 2]
   checks: 2
-  full_recipe: {steps: 9400}  # With no dropout, this is what tuning chose on validation data.
+  full_recipe: {steps: 9400}  # Tuning on validation data chose these steps, with no dropout.
