@@ -57,8 +57,11 @@ def measure(log: str, name: str, progress: Progress = silent) -> None:
     if not (path := record_of(log, name)).exists():
         journal, options = path.with_suffix(".journal.json"), [Option(None, full_recipe(log))]
         study = Study(log, student_of(log, name), options, journal=journal)
-        adjusted = study.regularised if log in LOGS else study.undecayed
-        result = study.scored(study.undecayed(study.undropped(adjusted(study.tuned()))))
+        if log in LOGS:
+            chosen = study.undecayed(study.undropped(study.regularised(study.tuned())))
+        else:
+            chosen = study.undropped(study.undecayed(study.tuned()))
+        result = study.scored(chosen)
         write_json(path, {**result, "trials": [*read_json(journal).values()]})
         journal.unlink()
 
