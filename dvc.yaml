@@ -1,4 +1,5 @@
 # The only definition of the pipeline. The Prefect flows read it too.
+# Raw events and teachers have `push: false`, so `dvc push` leaves them on this machine.
 stages:
   fingerprint:
     desc: Check params.yaml, and note the code that each stage runs and the input files
@@ -13,21 +14,25 @@ stages:
     cmd: python -m farzi.tasks ingest
     deps: [data/fingerprints/ingest]
     params: [ingest]
-    outs: [data/ingested]
+    outs:
+      - data/ingested: {push: false}
 
   subsample:
     desc: Cut the training data, and draw the baselines at each size
     cmd: python -m farzi.tasks subsample
     deps: [data/fingerprints/subsample, data/ingested]
     params: [subsample, distill.summaries]
-    outs: [data/cut, data/baselines.parquet]
+    outs:
+      - data/cut: {push: false}
+      - data/baselines.parquet: {push: false}
 
   teachers:
     desc: Train the teachers, and keep their checkpoints
     cmd: python -m farzi.tasks teachers
     deps: [data/fingerprints/teachers, data/ingested, data/cut]
     params: [teachers]
-    outs: [data/teachers]
+    outs:
+      - data/teachers: {push: false}
 
   distill:
     desc: Start and refine the summaries

@@ -10,6 +10,7 @@ ingest:
     min_count: 1  # drop tokens that occur less often
     max_vocabulary: null  # keep only this many tokens, the commonest
     min_length: 2  # drop shorter sequences
+    min_users: 2  # keep out ids that fewer users have in training
   split:
     method: auto  # last-event, user or time; auto is last-event for logs, and user for text
     validation: 0.1  # the shares held out by the user and time splits

@@ -12,6 +12,7 @@ from torch import Tensor
 from farzi import Architecture, Recipe, Refinement, Summary
 from farzi.data.dataset import Corpus, Dataset
 from farzi.data.splits import Split, split_corpus
+from farzi.data.vocabulary import Vocabulary
 from farzi.experiments.runner import Runner
 from farzi.experiments.teaching import train_teachers
 from farzi.models.factory import ModelFactory
@@ -35,7 +36,7 @@ def ring(users: int, items: int, length: int) -> Dataset:
     moves = random.choice([1, 2, 3], (users, length), p=[0.6, 0.3, 0.1])
     tokens = (random.integers(items, size=(users, 1)) + moves.cumsum(axis=1)) % items
     ids, offsets = [*map(str, range(users))], length * np.arange(users + 1)
-    corpus = Corpus(ids, [*map(str, range(items))], tokens.ravel(), offsets)
+    corpus = Corpus(ids, Vocabulary(map(str, range(items))), tokens.ravel(), offsets)
     return split_corpus("ring", corpus, Split())
 
 

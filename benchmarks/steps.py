@@ -16,6 +16,7 @@ from benchmarks.machine import RESULTS, processor
 from benchmarks.pages import fill, markdown_table
 from farzi.data.dataset import Corpus, Dataset, Integers
 from farzi.data.splits import split_corpus
+from farzi.data.vocabulary import Vocabulary
 from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import CPU
 from farzi.runtime.files import write_json
@@ -32,7 +33,7 @@ def generate(lengths: Integers, items: int) -> Dataset:
     chances = 1 / np.arange(10, items + 10)
     tokens = np.random.default_rng(0).choice(items, int(lengths.sum()), p=chances / chances.sum())
     ids, offsets = [*map(str, range(len(lengths)))], np.cumsum([0, *lengths])
-    corpus = Corpus(ids, [*map(str, range(items))], tokens, offsets)
+    corpus = Corpus(ids, Vocabulary(map(str, range(items))), tokens, offsets)
     return split_corpus("generated", corpus, farzi.Split())
 
 

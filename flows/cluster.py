@@ -5,7 +5,6 @@ Prefect and Ray read their settings on import, so neither is imported until thos
 """
 
 import os
-import site
 import subprocess
 import sys
 import tempfile
@@ -64,18 +63,18 @@ def loopback_variables() -> Iterator[dict[str, str]]:
     """Yield the environment in which Ray talks to this machine alone.
 
     By default it asks cloud metadata addresses where it runs, unless its home folder says so, and
-    finds its own address by way of a public one. The user's token stays in reach from that home.
+    finds its own address by way of a public one. So it gets a home of its own, with links to all
+    that is in the user's.
     """
-    token = Path.home() / ".ray" / "auth_token"
-    has_token = token.is_file() and "RAY_AUTH_TOKEN_PATH" not in os.environ
     with tempfile.TemporaryDirectory(prefix="farzi-ray-") as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        (config := Path(home, "ray_bootstrap_config.yaml")).write_text("provider: {type: local}\n")
+        for entry in Path.home().glob("*"):
+            if entry.name != config.name:
+                Path(home, entry.name).symlink_to(entry)
         yield {
             **_QUIET,
-            **({"RAY_AUTH_TOKEN_PATH": str(token)} if has_token else {}),
             "HOME": home,
             "XDG_CACHE_HOME": str(cache_folder().parent),
-            "PYTHONUSERBASE": site.getuserbase(),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
 

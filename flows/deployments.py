@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from prefect import Flow, serve
+from prefect import Flow, get_client, serve
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import StateType
 from prefect.deployments.runner import RunnerDeployment
+from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
 from farzi.flows.common import home_workspace
@@ -32,7 +35,18 @@ def _offered(title: str, names: list[str]) -> list[dict[str, Any]]:
     return [*listed, {"title": "Other", "type": "string"}]
 
 
+def close_orphans() -> None:
+    """Mark as crashed the runs that were going on when the last server stopped."""
+    open_states = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
+    wanted = FlowRunFilter.model_validate({"state": {"type": {"any_": open_states}}})
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(flow_run_filter=wanted):
+            state: Any = Crashed(message="The server stopped. Start the run again to go on.")
+            client.set_flow_run_state(run.id, state, force=True)
+
+
 if __name__ == "__main__":
+    close_orphans()
     flows: dict[str, Flow[..., Any]] = {"pipeline": pipeline, "sweep": sweep, "evaluate": evaluate}
     deployments = [deployment_of(flow, name) for name, flow in flows.items()]
     # A run uses every core, so runs take turns.

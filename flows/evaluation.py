@@ -56,6 +56,8 @@ def evaluate(
     home = home_workspace()
     path = home.user_path(summary)
     require(path.is_file(), f"summary: {path} is not a file.")
+    if data == ["data/ingested"] and (own := path.parents[1] / "ingested").is_dir():
+        data = [str(own)]  # The summary lies in a run, whose data may be split in another way.
     settings = {
         "summary": summary,
         "data": data,

@@ -20,7 +20,7 @@ from farzi.runtime.files import read_json
 from farzi.scoring.metrics import METRIC_NAMES
 from farzi.tasks.support.commands import occupied, reproduce_stage, stage_graph
 from farzi.tasks.support.parameters import load_parameters
-from farzi.tasks.support.publishing import publish_if_cached
+from farzi.tasks.support.publishing import marking_interruptions, publish_if_cached
 from farzi.tasks.support.workspace import Workspace
 
 
@@ -48,8 +48,9 @@ def pipeline(
     with occupied(home_workspace().derive(preset, overrides or {}, name)) as workspace:
         done: dict[str, str] = {}
         parameters = load_parameters(workspace.parameters)
-        for stage, needs in stage_graph(workspace, parameters.runtime.stages).items():
-            done[stage] = run_stage(workspace, stage, wait_for=[done[need] for need in needs])
+        with marking_interruptions(workspace, parameters):
+            for stage, needs in stage_graph(workspace, parameters.runtime.stages).items():
+                done[stage] = run_stage(workspace, stage, wait_for=[done[need] for need in needs])
         publish_if_cached(workspace, parameters, flow_run.name)
         folders = [workspace.reports] if "report" in done else []
         folders += [workspace.reports / s.replace("@", "/") for s in done if s.startswith("ridge@")]

@@ -1,7 +1,8 @@
 # Amazon Magazine Subscriptions (2018), users with at least three ratings, as in the paper.
 ingest:
   source: magazine
-  filters: {min_length: 3}
+  reading: {keep_duplicates: true}
+  filters: {min_length: 3, min_users: 1}
 teachers:
   models: [{name: sasrec, dropout: 0.5}]
   recipe: {steps: 400, weight_decay: 1.0, batch_events: 400, context: 10}

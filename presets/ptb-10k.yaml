@@ -1,6 +1,7 @@
 # The Penn Treebank with its official split and all 10,000 words. It takes hours on two cores.
 ingest:
   source: ptb
+  filters: {min_users: 1}
 teachers:
   count: 1
   models:

@@ -1,7 +1,7 @@
 # The Penn Treebank with its official split and the 2,000 commonest words.
 ingest:
   source: ptb
-  filters: {max_vocabulary: 2000}
+  filters: {max_vocabulary: 2000, min_users: 1}
 teachers:
   count: 2
   models: [{name: transformer, dropout: 0.0}]

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+from farzi.data.source_records import keep_record
 from farzi.experiments.distillation import make_summaries
 from farzi.experiments.plans import Plan, Students
 from farzi.runtime.files import settings_digest, write_json
@@ -52,6 +53,7 @@ def run(context: Context) -> None:
                 f"validation_{teachers[0].trajectory.metric}": checks,
             },
         )
+    keep_record(context.dataset, context.runner.notify)
     write_json(folder / "summaries.json", {"format_version": 1, "summaries": index})
 
 

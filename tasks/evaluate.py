@@ -13,8 +13,10 @@ from farzi.experiments import baselines, comparison
 from farzi.experiments.baselines import Subject
 from farzi.experiments.default_teachers import for_students
 from farzi.experiments.records import Records
+from farzi.experiments.results import Results
 from farzi.experiments.students import PARTS, Outcome
 from farzi.models.factory import ModelFactory
+from farzi.report.answer import choose_summary
 from farzi.runtime.console import say
 from farzi.runtime.files import read_json, settings_digest, write_json
 from farzi.scoring.collapse import Collapse, measure_layers
@@ -60,13 +62,28 @@ def run(context: Context) -> None:
     done = []
     for trial, student, outcome in zip(trials, owners, outcomes, strict=True):
         done.append((trial, _add_student(records, trial, student, outcome, context), outcome))
-    done.sort(key=lambda each: (each[0].seed != trials[0].seed, each[0].subject.baseline))
-    for trial, columns, outcome in done:  # Only the first get a run of their own.
-        _log_student(trial.name, columns, outcome, context)
     if missing := set(settings.collapse.layers or ()) - records.layers:
         say(f"Warning: evaluate.collapse.layers: no model has {', '.join(sorted(missing))}.")
     records.save(context.data("evaluation"))
     write_json(context.data("evaluation") / "about.json", _about(context, teachers))
+    results = Results.load(context.data("evaluation"))
+    chosen = choose_summary(results.leading("validation"), context.parameters.report.share)
+
+    def interest(trial: comparison.Trial) -> tuple[bool, ...]:
+        """Only the first get a run of their own: the chosen summary's, and its baselines'."""
+        columns, rival = trial.subject.columns, trial.subject.baseline
+        near = columns["size"] == "full" or (rival and columns["size"] == chosen["size"])
+        return (
+            trial.seed != trials[0].seed,
+            not (near or trial.subject.name == chosen["name"]),
+            rival,
+        )
+
+    for trial, columns, outcome in sorted(done, key=lambda each: interest(each[0])):
+        method, size, variant = (columns.get(key, "") for key in ("method", "size", "variant"))
+        data = " ".join(dict.fromkeys(filter(None, [size, method, variant])))
+        name = f"{columns['student_settings']}: {data}, seed {trial.seed}"
+        _log_student(name, columns, outcome, context)
 
 
 def _summaries(context: Context) -> Iterator[Subject]:
@@ -188,8 +205,9 @@ def _add_references(records: Records, teachers: list[Teacher], context: Context)
 
 
 def _by_layer(layers: dict[str, Collapse]) -> dict[str, float]:
+    """MLflow lists metrics by name, so these get one that comes after those of the scores."""
     return {
-        f"{measure}/{layer}": value
+        f"weights/{measure}/{layer}": value
         for layer, measures in layers.items()
         for measure, value in measures._asdict().items()
         if math.isfinite(value)
@@ -208,7 +226,7 @@ def _about(context: Context, teachers: list[Teacher]) -> dict[str, Any]:
         "terms": dataset.origin.get("terms"),
         "vocabulary": dataset.vocabulary_size,
         "split": dataset.split,
-        "test_targets": int((end - start).sum()),
+        "test_targets": int((end - start + dataset.missed.get("test", 0)).sum()),
         "masked": context.masked,
         "repeat_share": dataset.repeat_share,
         "teacher_bytes": 4 * teachers[0].factory.parameters,

@@ -1,11 +1,11 @@
 """Stage 7: the results table, DVC's metrics and plots, and the HTML report."""
 
-from farzi.data.readers.titles import read_titles
 from farzi.experiments.results import Results, write_csv
 from farzi.report.answer import find_answer
 from farzi.report.charts import draw_charts, refinement_curves
 from farzi.report.page import render_page
 from farzi.report.samples import sample_sequences
+from farzi.report.titles import read_titles
 from farzi.runtime.console import say
 from farzi.runtime.files import read_json, write_json, write_text
 from farzi.tasks.support.context import Context

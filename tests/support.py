@@ -3,6 +3,7 @@
 from functools import partial
 
 from farzi.data.dataset import Corpus
+from farzi.data.vocabulary import Vocabulary
 from farzi.experiments.runner import Runner
 from farzi.experiments.teaching import train_teachers
 from farzi.models.factory import ModelFactory
@@ -13,7 +14,7 @@ from farzi.runtime.snapshots import Snapshot
 
 def factory_of(source, vocabulary, context, numbering=None):
     """The ids are the tokens' own numbers, as text."""
-    corpus = Corpus([], [*map(str, range(vocabulary))], None, None)
+    corpus = Corpus([], Vocabulary(map(str, range(vocabulary))), None, None)
     return ModelFactory.of(source, corpus, context, numbering)
 
 

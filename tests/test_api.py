@@ -96,7 +96,7 @@ def test_the_verdict(metric, value, baselines, sentence):
 
 def test_a_test_set_of_one_event_is_not_scored_without_a_word():
     log = pd.DataFrame({"user": [0] * 30 + [1, 1], "item": np.arange(32) % 7})
-    messages, summary = [], farzi.distill(log, "2x5", **QUICK)
+    messages, summary = [], farzi.distill(log, "2x5", filters=farzi.Filters(min_users=1), **QUICK)
     result = farzi.evaluate(summary, log, workers=1, notify=messages.append)
     assert "only 1 test event" in result["verdict"]
     assert "only 1 test event" in messages[-1]

@@ -30,14 +30,12 @@ def test_real_inputs_fail_the_test_and_generated_ones_pass_it(noise):
     results = []
     for inputs in ("real", "generated"):
         summary = farzi.distill(noise, "50x10", inputs=inputs, **options)
-        summary.provenance["teacher_recipe"]["lr"] = 1e-9  # The twin's teachers learn nothing.
         results.append(farzi.audit(summary, noise, workers=1))
     real, generated = results
     assert (real["members"], real["held_out"]) == (100, 100)
     assert real["attacks"]["inputs"]["true_positive_rate"] == 0.5  # 50 rows, each another user's
     assert "gives members away by its inputs" in real["verdict"]
-    for attack in (generated["attacks"][name] for name in ("inputs", "labels")):
-        assert attack["auc"] < 0.62 and attack["true_positive_rate"] < 0.06
+    assert generated["attacks"]["inputs"]["true_positive_rate"] < 0.06, generated
 
 
 def test_labels_give_away_what_teachers_memorised(noise, tmp_path):

@@ -111,7 +111,7 @@ def test_ids_cannot_steer_the_terminal_or_run_in_a_spreadsheet(summary, tmp_path
     farzi.save_summary(dataclasses.replace(summary, vocabulary=ids), tmp_path / "s")
     exported = run("export", tmp_path / "s", "--out", tmp_path / "rows.csv")
     assert "Warning: " in exported.stderr
-    assert "'=1+1' as a formula" in exported.stderr
+    assert "as '=1+1," in exported.stderr
 
 
 def test_scaling(tmp_path):
@@ -187,7 +187,7 @@ def test_a_summary_in_the_inputs_folder_is_not_read_as_data(log_file, tmp_path, 
     (tmp_path / "clicks.csv").write_text(log_file.read_text())
     for _ in range(2):
         output_of("distill", ".", "--size", "4x8", *QUICK)
-    assert output_of("inspect", ".") == output_of("inspect", log_file)
+    assert output_of("inspect", ".")["events"] == output_of("inspect", log_file)["events"]
 
 
 def test_evaluations_that_differ_share_no_folder_of_snapshots(summary_file, log_file, monkeypatch):

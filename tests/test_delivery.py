@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import farzi
-from farzi.data.readers.titles import read_titles
+from farzi.report.titles import read_titles
 from farzi.training.batches import SummaryBatches
 from tests.support import model_of
 from tests.test_cli import run

@@ -3,11 +3,14 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import stats
 
+import farzi
 from farzi import Architecture, Recipe, Split
+from farzi.data.ingestion import ingest
 from farzi.data.splits import split_corpus
 from farzi.experiments.statistics import by_popularity, paired_gain, ranking_agreement
 from farzi.experiments.students import evaluate_student
@@ -191,3 +194,18 @@ def test_strata_run_from_cold_to_warm(dataset):
 def test_ranking_agreement_by_hand():
     proxy, full, full_test = np.array([[1.0, 2, 4, 3], [1, 2, 3, 4], [10, 20, 30, 35]])
     assert ranking_agreement(proxy, full, full_test) == pytest.approx((0.8, 2, 5))
+
+
+def test_a_long_history_gives_each_token_once_at_its_latest():
+    tokens = np.random.default_rng(0).integers(5, size=300)
+    log = pd.DataFrame({"user": np.arange(300) % 2, "item": tokens, "time": range(300)})
+    dataset = ingest(log, farzi.Reading(), farzi.Filters(), farzi.Split("time"), notify=print)
+    evaluator = Evaluator(dataset, "test", True, CPU)
+    for targets in (np.arange(10, 30), np.arange(10)):
+        owner, seen, age = evaluator.histories(targets)
+        for row, target in enumerate(targets):
+            before = tokens[evaluator.sequences[target] :: 2][: evaluator.positions[target]]
+            wanted = {token: [*before[::-1]].index(token) + 1 for token in range(5)}
+            assert sorted(zip(seen[owner == row], age[owner == row], strict=True)) == [
+                *wanted.items()
+            ]

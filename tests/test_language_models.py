@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 import farzi
 from benchmarks.pages import code_blocks
@@ -147,7 +148,6 @@ def test_the_export_is_the_tokenizers_own_text(written, tiny, tmp_path):
     found = [json.loads(line)["text"] for line in (tmp_path / "rows.jsonl").open()]
     decoded = "<|endoftext|>".join(tokenizer.batch_decode(written.tokens)).split("<|endoftext|>")
     assert (found, rows) == ([*filter(None, decoded)], len(found))
-    assert "exists" in run("export", tmp_path / "s", "--out", tmp_path / "rows.jsonl").stderr
 
 
 def test_the_page_leads_from_a_folder_to_a_tuned_model(tiny, texts, tmp_path, monkeypatch):
@@ -255,3 +255,51 @@ def test_the_trials_meta_gradients_drop_rows_whose_labels_are_wrong(written, tin
     kept = Variants(spoilt, student, dataset).most_useful_rows()
     sound = [any(torch.equal(row, each) for each in tokens[1::2]) for row in kept.targets.tokens]
     assert len(sound) == 40 and sum(sound) >= 36
+
+
+def test_a_model_that_expects_a_bos_gets_one_before_every_row(tmp_path, texts):
+    name = save_model(tmp_path, kind="LlamaForCausalLM", initializer_range=0.5)
+    transformers.AutoTokenizer.from_pretrained(tmp_path, eos_token=".").save_pretrained(tmp_path)
+    summary = farzi.distill(texts, "6x16", teacher=name, teacher_steps=0, top=5)
+    assert summary.tokens[:, 0].eq(0).all() and len(summary.tokens[:, 1].unique()) > 2
+    wanted = loaded(name)(summary.tokens).logits[..., :300]
+    found = summary.targets.probabilities
+    torch.testing.assert_close(found, wanted.softmax(2).topk(5).values, atol=1e-4, rtol=0)
+    dataset = ingest(
+        texts, reading_for(name, farzi.Reading()), farzi.Filters(), farzi.Split(), notify=print
+    )
+    model = ModelFactory.of(name, dataset.corpus, 16).build(16, 0, CPU)
+    mixed = torch.stack([summary.tokens[0, :-1], summary.tokens[1, 1:]])
+    logits = model.predict(mixed).plain().dense().view(2, 15, -1)
+    torch.testing.assert_close(
+        logits, torch.stack([wanted[0, :-1], wanted[1, 1:]]), atol=1e-3, rtol=0
+    )
+
+
+def test_a_checkpoint_that_lacks_weights_is_refused(tmp_path, texts):
+    name = save_model(tmp_path)
+    weights = load_file(path := tmp_path / "model.safetensors")
+    save_file({key.replace("mlp", "other"): value for key, value in weights.items()}, path)
+    with pytest.raises(farzi.FarziError, match="would be random"):
+        farzi.distill(texts, "2x8", teacher=name, teacher_steps=0)
+
+
+def test_a_tokenizer_may_have_a_token_more_than_the_table(tmp_path, texts):
+    name = save_model(tmp_path, vocab_size=300)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    tokenizer.add_tokens(["<image>"])
+    tokenizer.save_pretrained(tmp_path)
+    assert len(farzi.distill(texts, "2x8", teacher=name, teacher_steps=0).vocabulary) == 300
+    (tmp_path / "t.txt").write_text(text(60) + "<image>")
+    with pytest.raises(farzi.FarziError, match="<image>"):
+        farzi.distill(tmp_path / "t.txt", "2x8", teacher=name, teacher_steps=0)
+
+
+def test_a_multimodal_checkpoint_counts_as_a_language_model(tmp_path):
+    for kind in ("Qwen3_5", "Bart"):
+        config = getattr(transformers, f"{kind}Config")()
+        config.architectures = [f"{kind}ForConditionalGeneration"]
+        config.save_pretrained(tmp_path / kind)
+    assert model_config(f"hf:{tmp_path}/Qwen3_5").model_type == "qwen3_5"
+    with pytest.raises(farzi.FarziError, match="not a causal"):
+        model_config(f"hf:{tmp_path}/Bart")

@@ -1,7 +1,5 @@
 """Scoring a summary on a log that is not its source, but never on what it was trained on."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,9 +87,23 @@ def test_a_log_of_other_items_is_refused(case):
         data_to_score(summary, shaped(week(1).assign(item=lambda log: "x" + log.item)), None, print)
 
 
-def test_a_summary_with_no_sketch_takes_only_a_log_with_new_items_and_warns(case):
+def test_without_the_owners_record_the_verdict_says_that_overlap_was_not_checked(case, empty_cache):
     summary, shaped = case
-    old = replace(summary, provenance={**summary.provenance, "source": None})
-    assert "no sketch" in data_to_score(old, shaped(week(1, 66)), None, print)[1].cautions[0]
+    assert "was not checked" in data_to_score(summary, shaped(week(1)), None, print)[1].cautions[0]
+
+
+def test_times_in_another_form_do_not_pass_the_source_off_as_later():
+    log = week(3, items=200)
+    options = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 5, "workers": 1}
+    summary = farzi.distill(log.assign(time=log.groupby("user").cumcount()), "4x6", **options)
     with pytest.raises(farzi.FarziError, match="may have been trained on"):
-        data_to_score(old, shaped(week(0).groupby("user").head(8)), None, print)
+        data_to_score(summary, log.groupby("user").head(9), None, print)
+
+
+def test_a_reading_option_is_laid_over_the_stored_ones(tmp_path):
+    week(4)[["item", "user", "time"]].to_csv(
+        path := tmp_path / "log.csv", header=False, index=False
+    )
+    options = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 5, "workers": 1}
+    summary = farzi.distill(path, "4x6", reading=farzi.Reading(user=2, item=1), **options)
+    assert data_to_score(summary, path, farzi.Reading(encoding="utf-8"), print)[1] is None

@@ -1,6 +1,9 @@
 """Nothing is trained twice, and nothing stale is ever reused."""
 
 import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -101,3 +104,60 @@ def test_a_full_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
     cache.load("a")
     cache.save("c", torch.zeros(1000))
     assert sorted(path.stem for path in tmp_path.iterdir()) == ["a", "c"]
+
+
+EDITED = """
+import os, torch
+from torch import nn
+import edited_helper
+KNOB = {knob}
+class Model(nn.Module):
+    def __init__(self, tokens):
+        super().__init__()
+        self.table, self.output, self.steps = nn.Embedding(tokens, 8), nn.Linear(8, tokens), 0
+    def forward(self, tokens):
+        self.steps += 1
+        states = self.table(tokens) * float(os.environ.get("EDITED_SCALE", 1))
+        if tokens.numel() > 100:  # No tiny batch gets here.
+            states = edited_helper.change(states) * KNOB
+        return self.output(states)
+"""
+
+
+@pytest.mark.parametrize("edit", ["constant", "helper", "environment", "precision"])
+def test_no_edit_of_a_model_is_served_from_the_cache(
+    log_file, trainings, tmp_path, monkeypatch, edit
+):
+    def distill(knob=1, helper="x"):
+        (tmp_path / "edited.py").write_text(EDITED.format(knob=knob))
+        (tmp_path / "edited_helper.py").write_text(f"def change(x): return {helper}")
+        for name in ("edited", "edited_helper"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        farzi.distill(log_file, "4x8", **OPTIONS, teacher="edited:Model")
+        return len(trainings)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    assert (distill(), distill()) == (2, 2)
+    monkeypatch.setenv("EDITED_SCALE", "2" if edit == "environment" else "1")
+    if edit == "precision":
+        monkeypatch.setenv("FARZI_BFLOAT16", "0")
+    assert distill(2 if edit == "constant" else 1, "x.detach()" if edit == "helper" else "x") == 4
+
+
+def test_a_model_that_reaches_what_cannot_be_hashed_is_not_cached(log_file, trainings, empty_cache):
+    lock, said = threading.Lock(), []
+    make = lambda tokens: lock and Plain(tokens)  # noqa: E731
+    for _ in range(2):
+        farzi.distill(log_file, "4x8", **OPTIONS, teacher=make, notify=said.append)
+    assert (len(trainings), [*empty_cache.glob("*")]) == (4, [])
+    assert any("is not cached" in line for line in said)
+
+
+def test_calls_in_threads_give_what_they_give_alone(log_file):
+    def digest(seed):
+        options = {**OPTIONS, "teacher_steps": 60, "cache": False}
+        return farzi.distill(log_file, "4x8", seed=seed, **options).digest()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert [*pool.map(digest, range(2))] == [*map(digest, range(2))]

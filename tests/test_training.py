@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 import farzi
 from farzi.data.dataset import Corpus
 from farzi.data.splits import split_corpus
+from farzi.data.vocabulary import Vocabulary
 from farzi.runtime.devices import CPU
 from farzi.runtime.tensorfiles import read_tree, write_tree
 from farzi.summaries.recipe import LARGE_CATALOGUE
@@ -35,7 +36,7 @@ def logits_of(module, tokens):
 def generated(lengths, items):
     tokens = np.random.default_rng(0).integers(items, size=sum(lengths))
     ids, offsets = [*map(str, range(len(lengths)))], np.cumsum([0, *lengths])
-    corpus = Corpus(ids, [*map(str, range(items))], tokens, offsets)
+    corpus = Corpus(ids, Vocabulary(map(str, range(items))), tokens, offsets)
     return split_corpus("generated", corpus, farzi.Split())
 
 
@@ -217,7 +218,9 @@ def test_a_large_catalogue_is_sampled_unless_candidates_is_given():
     options = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 1, "workers": 1}
     for given, used in [(None, 4096), (0, 0)]:
         recipe = farzi.StudentRecipe(candidates=given)
-        summary = farzi.distill(pa.table(table), "2x5", recipe=recipe, **options)
+        summary = farzi.distill(
+            pa.table(table), "2x5", recipe=recipe, filters=farzi.Filters(min_users=1), **options
+        )
         assert len(summary.vocabulary) >= LARGE_CATALOGUE
         assert (
             summary.recipe.candidates == summary.provenance["teacher_recipe"]["candidates"] == used

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
 from os import PathLike
@@ -14,8 +15,9 @@ from farzi.data.dataset import Dataset
 from farzi.data.filters import Filters
 from farzi.data.ingestion import ingest
 from farzi.data.readers.settings import Reading
+from farzi.data.source_records import keep_record
 from farzi.data.splits import Split
-from farzi.errors import require
+from farzi.errors import FarziError, require
 from farzi.experiments import baselines, comparison, pretrained
 from farzi.experiments.capacity import check_memory
 from farzi.experiments.default_teachers import (
@@ -177,6 +179,7 @@ def distill(
     students = Students.choose(runner, judge, context, not sources)
     plan = Plan(chosen, tuple(range(len(teachers))))
     ((summary, _),) = make_summaries(runner, teachers, [plan], masked, students)
+    keep_record(dataset, notify)
     progress(1.0)
     return summary
 
@@ -221,7 +224,7 @@ def evaluate(
         `full_data` and each of `baselines` are stopped where validation was best, and
         `recipe_metrics` are from the end of the summary's recipe. `coverage` is the share of test
         histories that end in a token which the summary has as an input, and `copied` is the share
-        of its runs of eight inputs that occur in the training data. `later_log` counts what of a
+        of its rows that copy one user's events. `later_log` counts what of a
         later log could not be scored. `cost` is steps times
         positions a step. `validation` has the headline metric of the summary's teachers too.
 
@@ -237,8 +240,9 @@ def evaluate(
     mask_seen, place = checked("mask_seen", mask_seen, Masking), choose_device(device)
     workers = None if workers is None else _at_least(1, "workers", workers)
     reading = checked("reading", reading, Reading | None)
-    if student is None and is_pretrained(summary.provenance.get("student")):
-        student = summary.provenance["student"]
+    manifest = summary.manifest
+    if student is None and is_pretrained(manifest.student):
+        student = manifest.student
     dataset, later = data_to_score(summary, data, reading, notify, student)
     recipe = for_students(full_data_recipe(summary, dataset), dataset)
     masked = dataset.masks_seen(mask_seen)
@@ -267,7 +271,7 @@ def evaluate(
     if untouched := comparison.score_untouched(runner, model, recipe.context, masked):
         rivals["untouched"] = untouched["test"]
     metric, both = headline_metric(dataset.corpus.kind), ("summary", "full_data")
-    doubts = cautions(summary.provenance, len(outcomes["summary"].test.rank))
+    doubts = cautions(manifest, outcomes["summary"].test.targets)
     doubts += later.cautions if later else []
     for caution in doubts:
         notify(f"Warning about this summary's scores: {caution}.")
@@ -307,7 +311,7 @@ def evaluate(
         "bytes": {
             "summary": stored or file_bytes(summary),
             "full_data": full.columns["bytes"],
-            "teacher": summary.provenance.get("teacher_bytes"),
+            "teacher": manifest.teacher_bytes,
         },
         "cost": {name: subjects[name].columns["cost"] for name in both},
         "seconds": {name: outcomes[name].seconds for name in both},
@@ -345,12 +349,12 @@ def audit(
 
     Returns:
         A dict with a `verdict`, the numbers of `members` and of users `held_out`, and `attacks` on
-        the `inputs`, the `labels` and the `sketch`. Each has its `auc`, its `true_positive_rate` at
+        the `inputs` and the `labels`. Each has its `auc`, its `true_positive_rate` at
         1% false positives, a 95% interval for each, and whether it `leaks`.
 
     Example:
         >>> list(farzi.audit(summary, "clicks.csv")["attacks"])
-        ['inputs', 'labels', 'sketch']
+        ['inputs', 'labels']
     """
     seed, summary, place = _at_least(0, "seed", seed), as_summary(summary), choose_device(device)
     workers = None if workers is None else _at_least(1, "workers", workers)
@@ -393,5 +397,8 @@ def _runner(
         return run_jobs(jobs, workers, progress, cards=cards_of(device))
 
     saved = Snapshot(Path(snapshots) / "job.safetensors" if snapshots else None)
-    models = Cache(cache_folder() / "models") if checked("cache", cache, bool) else None
+    models = None
+    with suppress(FarziError):  # With no home folder there is no cache.
+        models = Cache(cache_folder() / "models")
+    models = models if checked("cache", cache, bool) else None
     return Runner(dataset, device, device, execute, notify, saved, models)

@@ -1,6 +1,7 @@
 """Running DVC on a workspace, and other commands that report as the stages do."""
 
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +10,8 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from farzi.errors import FarziError, PassingFault, require
-from farzi.runtime.console import TRY_AGAIN
+from farzi.runtime.console import TRY_AGAIN, say
+from farzi.runtime.files import file_digest, settings_digest
 from farzi.runtime.processes import environment, process_group
 from farzi.tasks.support.workspace import Derived, Workspace
 
@@ -26,9 +28,31 @@ _DVC_HINT = re.compile(
 @contextmanager
 def occupied(derived: Derived) -> Iterator[Workspace]:
     """Hold a workspace for one run, and lay it out if it is a derived one."""
-    with derived.workspace.held("run"):
+    with derived.workspace.held("run"), _keeping_summaries(derived.workspace):
         derived.create()
         yield derived.workspace
+
+
+@contextmanager
+def _keeping_summaries(workspace: Workspace) -> Iterator[None]:
+    """Copy a named run's summaries aside, and keep the copy if this run replaces any of them."""
+    folder = workspace.data("summaries")
+
+    def contents() -> set[str]:
+        return {*map(file_digest, folder.glob("*.safetensors"))}
+
+    before = contents() if workspace != workspace.home else set()
+    copy = workspace.root / "earlier" / settings_digest(sorted(before))
+    if before:
+        shutil.copytree(folder, copy, dirs_exist_ok=True)
+        shutil.copy(workspace.parameters, copy)
+    try:
+        yield
+    finally:
+        if not before <= contents():
+            say(f"This run replaced the summaries of an earlier one. Those are kept in {copy}.")
+        elif before:
+            shutil.rmtree(copy)
 
 
 def stage_graph(workspace: Workspace, targets: Sequence[str] | None = None) -> dict[str, list[str]]:

@@ -14,7 +14,7 @@ from pathlib import Path
 import farzi
 from farzi.errors import require
 from farzi.models.architecture import BUILT_IN
-from farzi.runtime.files import file_digest, settings_digest
+from farzi.runtime.files import file_digest, files_under, settings_digest
 from farzi.runtime.hub import is_pretrained, without_prefix
 from farzi.tasks.support.parameters import ModelEntry, Parameters
 from farzi.tasks.support.workspace import Workspace, input_paths
@@ -83,8 +83,14 @@ def fingerprint(workspace: Workspace, parameters: Parameters, stage: str) -> str
 
 
 def _files_digest(paths: list[Path]) -> str:
-    files = [file for path in paths for file in (sorted(path.rglob("*")) or [path])]
-    return settings_digest([(file.name, file_digest(file)) for file in files if file.is_file()])
+    """Hash the files with their names, and with the `key=value` folders above them."""
+    described = []
+    for path in paths:
+        keys = [part for part in path.parts if "=" in part]
+        for file in files_under(path) if path.is_dir() else [path]:
+            if file.is_file():
+                described.append([*keys, *file.relative_to(path.parent).parts, file_digest(file)])
+    return settings_digest(described)
 
 
 def _local_files(workspace: Workspace, name: str) -> list[Path]:
@@ -109,6 +115,7 @@ def _own_model_digest(workspace: Workspace, model: ModelEntry) -> str:
     Installed code counts only where the model itself is defined.
     """
     from farzi.models.factory import import_model, starting_weights
+    from farzi.models.identity import is_installed
     from farzi.models.numbering import read_numbering
 
     home = workspace.home.root
@@ -118,7 +125,7 @@ def _own_model_digest(workspace: Workspace, model: ModelEntry) -> str:
     weights = starting_weights(source, model.name, numbering)
     files = {Path(file) for file in [_file_of(model.name.partition(":")[0])] if file}
     for file in filter(None, map(_file_of, [*sys.modules])):
-        if home in Path(file).parents and not Path(file).is_relative_to(sys.prefix):
+        if not is_installed(Path(file)) and Path(file).is_file():
             files.add(Path(file))
     own = [file for file in sorted(files) if not file.is_relative_to(_PACKAGE)]
     return settings_digest([numbering, weights, _files_digest(own)])

@@ -2,10 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
 from pydantic import (
     AfterValidator,
@@ -385,18 +385,31 @@ def _explain(error: ValidationError, prefix: str = "") -> str:
     parts = [str(part) for part in fault["loc"]]
     key = prefix + ".".join(part for part in parts if not re.match(r"constrained-|.*\[", part))
     if fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        close = difflib.get_close_matches(str(fault["loc"][-1]), _known_keys(), n=1)
-        if close == parts[-1:]:
-            return f"{key} is not a setting: {close[0]} belongs in another section."
-        return f"{key} is not a setting." + (f" Did you mean {close[0]}?" if close else "")
+        return f"{key} is not a setting.{_suggestion(key)}"
     if fault["type"] == "value_error":
         return f"{key}: {fault['ctx']['error']}".removeprefix(": ")
     given = "" if fault["type"] == "missing" else f", not {fault['input']!r}"
     return f"{key}: {fault['msg']}{given}."
 
 
-def _known_keys() -> set[str]:
-    schema = Parameters.model_json_schema()
-    return {
-        key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())
-    }
+def _suggestion(key: str) -> str:
+    """Name the whole keys that are nearest: those of a like name, in the section given if any."""
+    words = [word for word in key.split(".") if not word.isdecimal()]
+    ends = {known: known.split(".")[-1] for known in _keys_of(Parameters)}
+    near = [x for x in ends if difflib.SequenceMatcher(None, words[-1], ends[x]).ratio() > 0.7]
+    near = (
+        [known for known in near if known.startswith(f"{words[0]}.")]
+        or [x for x in near if ends[x] == words[-1]]
+        or near
+    )
+    best = difflib.get_close_matches(".".join(words), near, n=1, cutoff=0)
+    return f" Did you mean {best[0]}?" if best else ""
+
+
+def _keys_of(kind: Any) -> Iterator[str]:
+    if is_dataclass(kind) or (isinstance(kind, type) and issubclass(kind, BaseModel)):
+        for name, inner in get_type_hints(kind).items():
+            if get_origin(inner) is not ClassVar and not name.startswith("_"):
+                yield from (name, *(f"{name}.{key}" for key in _keys_of(inner)))
+    for member in get_args(kind):
+        yield from _keys_of(member)

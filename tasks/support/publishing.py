@@ -3,6 +3,8 @@
 import hashlib
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from farzi.runtime.files import read_json, write_text
@@ -25,6 +27,19 @@ def tracker_of(workspace: Workspace, parameters: Parameters, title: str | None =
     name = workspace.root.name if workspace != workspace.home else Path(str(source)).name
     title = title or os.environ.get("FARZI_RUN_NAME") or f"{name} {pipeline_run[:6]}"
     return Tracker(workspace, pipeline_run, title, parameters.runtime.experiment)
+
+
+@contextmanager
+def marking_interruptions(workspace: Workspace, parameters: Parameters) -> Iterator[None]:
+    """Mark the block's pipeline run as killed if it is interrupted, even between two stages."""
+    marker = workspace.state / "pipeline-run"
+    marker.unlink(missing_ok=True)
+    try:
+        yield
+    except BaseException as error:
+        if marker.exists() and not isinstance(error, Exception):
+            tracker_of(workspace, parameters).mark_killed()
+        raise
 
 
 def publish(workspace: Workspace, tracker: Tracker) -> None:

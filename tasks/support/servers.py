@@ -86,8 +86,8 @@ def _not_proxied() -> str:
 @contextmanager
 def prefect_server(workspace: Workspace, port: int) -> Iterator[Server]:
     """Run a Prefect server for the block, once it answers."""
-    words, variables = ["prefect", "server", "start"], prefect_variables(workspace, port)
-    with _running(workspace, words, port, variables) as server:
+    variables = prefect_variables(workspace, port)
+    with _running(workspace, "prefect", ["farzi.flows.server"], port, variables) as server:
         server.wait_for("/api/health")
         yield server
 
@@ -97,18 +97,18 @@ def mlflow_server(workspace: Workspace, port: int) -> Iterator[Server]:
     """Run an MLflow server for the block, once it answers."""
     words = ["mlflow", "server", "--backend-store-uri", local_store(workspace), "--workers", "1"]
     variables = {**QUIET_ENVIRONMENT, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with _running(workspace, words, port, variables) as server:
+    with _running(workspace, "mlflow", words, port, variables) as server:
         server.wait_for("/health")
         yield server
 
 
 @contextmanager
 def _running(
-    workspace: Workspace, words: list[str], port: int, variables: Mapping[str, str]
+    workspace: Workspace, name: str, words: list[str], port: int, variables: Mapping[str, str]
 ) -> Iterator[Server]:
-    log = workspace.state / f"{words[0]}.log"
+    log = workspace.state / f"{name}.log"
     command = [sys.executable, "-m", *words, "--host", HOST, "--port", str(free_port(port))]
-    say(f"Starting {words[0]}; its log is {log}.")
+    say(f"Starting {name}; its log is {log}.")
     log.parent.mkdir(parents=True, exist_ok=True)
     with (
         log.open("w") as file,

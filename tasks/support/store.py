@@ -5,6 +5,7 @@ import os
 import sqlite3
 from contextlib import closing
 from typing import Any
+from urllib.parse import quote
 
 from filelock import FileLock
 
@@ -24,7 +25,7 @@ _OWN_ARTIFACTS = "file://%/.farzi/artifacts%"
 
 def local_store(workspace: Workspace) -> str:
     """Return the address of the workspace's own MLflow database."""
-    return f"sqlite:///{workspace.lasting_state / 'mlflow.db'}"
+    return f"sqlite:///{quote(str(workspace.lasting_state / 'mlflow.db'))}"
 
 
 def open_experiment(workspace: Workspace, uri: str, name: str | None = None) -> tuple[Any, str]:

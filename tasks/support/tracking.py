@@ -6,7 +6,7 @@ import re
 import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,11 @@ class Tracker:
                     self._write(self._stage, params=settings.get(name, {}))
             with self._ending(self._stage):
                 yield
+
+    def mark_killed(self) -> None:
+        """End the pipeline's run as one that was interrupted."""
+        with suppress(KeyboardInterrupt), self.pipeline({}):
+            raise KeyboardInterrupt
 
     def log(
         self, *, metrics: Mapping[str, float] | None = None, tags: Mapping[str, str] | None = None

@@ -19,6 +19,7 @@ from farzi.data.sources import SOURCES
 from farzi.errors import FarziError, PassingFault, require
 from farzi.runtime.files import atomic, read_json, settings_digest, write_json, write_text
 from farzi.tasks.support.parameters import merged, read_yaml, validated
+from farzi.tasks.support.sharing import ignore_in_git
 
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 _RUNS = "runs"
@@ -202,8 +203,9 @@ def create_workspace(root: Path) -> None:
         ".dvc/config": _DVC_CONFIG + ("" if in_git else "    no_scm = true\n"),
         ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
         ".dvcignore": f"/{_RUNS}/\n/.farzi/\n",
-        ".gitignore": f"/data/\n/reports/\n/{_RUNS}/\n/.farzi/\n/dvc_plots/\n",
     }
+    ignore_in_git(root)
+    (root / ".dvc" / "cache").mkdir(0o700, parents=True, exist_ok=True)  # It will hold the events.
     for name, text in {**files, **template}.items():
         if not (root / name).exists():
             write_text(root / name, text)

@@ -25,6 +25,7 @@ from farzi.data.samplers import (
 from farzi.data.sizes import Size
 from farzi.data.splits import split_corpus
 from farzi.data.store import load_dataset, save_dataset
+from farzi.data.vocabulary import Vocabulary
 from farzi.errors import PassingFault
 
 
@@ -32,7 +33,9 @@ def corpus_of(*sequences, times=None, kind="events"):
     vocabulary = [*dict.fromkeys("".join(sequences))]
     tokens = np.array([vocabulary.index(token) for token in "".join(sequences)], dtype=np.int32)
     offsets = np.cumsum([0, *map(len, sequences)])
-    return Corpus([*map(str, range(len(sequences)))], vocabulary, tokens, offsets, times, kind)
+    return Corpus(
+        [*map(str, range(len(sequences)))], Vocabulary(vocabulary), tokens, offsets, times, kind
+    )
 
 
 def spelled(corpus):
@@ -123,7 +126,7 @@ def test_filters_count_what_each_dropped():
 def test_text_keeps_its_rare_words_places_and_gains_boundaries():
     corpus, _ = apply_filters(corpus_of("AXA", "A", kind="text"), Filters(min_count=2))
     assert corpus.tokens.tolist() == [2, 0, 1, 0, 2, 2, 0, 2]
-    assert (corpus.special_tokens, corpus.lengths.tolist()) == (
+    assert (corpus.vocabulary.special, corpus.lengths.tolist()) == (
         {"unknown": 1, "boundary": 2},
         [5, 3],
     )
@@ -211,7 +214,10 @@ def source(tmp_path, monkeypatch):
 def test_the_package_index_comes_before_the_publisher_and_terms_are_shown(source):
     source(copy=lambda: CONTENT)
     said = []
-    assert ingest("toy", Reading(), Filters(), Split(), notify=said.append).train_events == 2
+    assert (
+        ingest("toy", Reading(), Filters(min_users=1), Split(), notify=said.append).train_events
+        == 2
+    )
     assert (said[0], sources.locate("toy", None)[0].name) == ("Toy terms.", "u.data")
 
 
@@ -270,8 +276,8 @@ def test_a_local_copy_is_checked(source, tmp_path):
 def test_named_sources_have_their_published_sizes(public_data, name, path, filters, counts):
     dataset = ingest(
         name,
-        Reading(),
-        filters,
+        Reading(keep_duplicates=True),
+        replace(filters, min_users=1),
         Split(),
         notify=print,
         local_copy=public_data(path),

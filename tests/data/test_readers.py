@@ -255,7 +255,7 @@ def test_any_log_reads_back_as_a_stable_sort(tmp_path_factory, rows, separator, 
         path, sep=separator, encoding=encoding, index=False
     )
     expected = {
-        user: [i for u, i, _ in sorted(rows, key=lambda row: row[2]) if u == user]
+        user: [i for u, i, _ in sorted(dict.fromkeys(rows), key=lambda row: row[2]) if u == user]
         for user, _, _ in rows
     }
     assert [*sequences_of(path).items()] == [*expected.items()]

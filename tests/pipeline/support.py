@@ -38,19 +38,6 @@ def stages_run(log):
     return set(re.findall(r"Running stage '(\w+)", log)) - {"fingerprint"}
 
 
-class Patient(httpx.HTTPTransport):
-    """Prefect answers 503 while its SQLite file is locked, and its own client tries again."""
-
-    def handle_request(self, request):
-        for _ in range(20):
-            response = super().handle_request(request)
-            if response.status_code != 503:
-                break
-            response.read()
-            time.sleep(0.5)
-        return response
-
-
 @contextmanager
 def serving(workspace, name, ready):
     port = free_port()
@@ -64,7 +51,7 @@ def serving(workspace, name, ready):
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.3)
         with httpx.Client(
-            base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60, transport=Patient()
+            base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60
         ) as client:
             yield client
     with socket.socket() as probe:

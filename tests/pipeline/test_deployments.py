@@ -7,9 +7,11 @@ from contextlib import suppress
 import pandas as pd
 import psutil
 import pytest
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from farzi import FarziError
 from farzi.errors import PassingFault
+from farzi.flows.deployments import close_orphans
 from farzi.tasks.support.commands import run_module
 from farzi.tasks.support.fingerprints import STAGES
 from farzi.tasks.support.workspace import Workspace
@@ -166,3 +168,11 @@ def test_only_passing_faults_ask_for_a_retry(tmp_path, code, passing):
     with pytest.raises(FarziError) as caught:
         run_module(["stage"], tmp_path, print)
     assert isinstance(caught.value, PassingFault) == passing
+
+
+def test_a_run_that_the_last_server_left_running_is_marked_as_crashed(server, workspace):
+    flow = server.post("/api/flows/", json={"name": "left"}).json()["id"]
+    run = server.post("/api/flow_runs/", json={"flow_id": flow, "state": {"type": "RUNNING"}})
+    with temporary_settings({PREFECT_API_URL: f"{server.base_url}/api"}):
+        close_orphans()
+    assert server.get(f"/api/flow_runs/{run.json()['id']}").json()["state_type"] == "CRASHED"

@@ -141,7 +141,7 @@ def test_a_second_dvc_repro_is_refused_while_the_first_goes_on(tmp_path, longer)
     interrupt(workspace.root, WAYS["Ctrl-C"], moment)
 
 
-def test_the_distill_command_outlasts_a_full_disk_and_a_kill(tmp_path, log_file):
+def test_the_distill_command_outlasts_a_full_disk_and_a_kill(tmp_path, log_file, empty_cache):
     folder = tmp_path / "w"
     folder.mkdir()
     words = ["farzi", "distill", log_file, "--size", "4x10", "--teacher-count", "1"]
@@ -151,15 +151,15 @@ def test_the_distill_command_outlasts_a_full_disk_and_a_kill(tmp_path, log_file)
     options = {"cwd": folder, "env": one_thread, "text": True, "capture_output": True}
     full = subprocess.run(
         [sys.executable, "-B", "-m", *words],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)),
         check=False,
         **options,
     )
     assert (full.returncode, "Cannot write" in full.stderr) == (2, True), full.stderr
-    assert not [path for path in folder.rglob("*") if path.is_file()]
+    assert not [*folder.iterdir()]
 
     with subprocess.Popen([sys.executable, "-m", *words], cwd=folder, env=one_thread) as process:
-        (saved,) = eventually(lambda: [*folder.glob(".s.safetensors.snapshots/[!.]*")])
+        (saved,) = eventually(lambda: [*empty_cache.parent.glob("snapshots/*/[!.]*")])
         process.kill()
     assert not (folder / "s.safetensors").exists()
     reported, settings = (

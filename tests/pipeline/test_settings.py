@@ -35,9 +35,13 @@ def test_every_preset_is_valid(preset):
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        ("distill.rnak", 8, r"distill\.rnak is not a setting\. Did you mean rank"),
-        ("distill.refinement.setps", 8, r"distill\.refinement\.setps .* Did you mean steps"),
-        ("teachers.rank", 8, r"teachers\.rank is not a setting: rank belongs in another section"),
+        ("distill.rnak", 8, r"distill\.rnak is not a setting\. Did you mean distill.rank"),
+        (
+            "distill.refinement.setps",
+            8,
+            r"distill\.refinement\.setps .* Did you mean distill.refinement.steps",
+        ),
+        ("teachers.rank", 8, r"teachers\.rank is not a setting\. Did you mean distill.rank"),
         ("distill.recipe.schedule", "linear", r"distill\.recipe\.schedule: .*'short'.*'linear'"),
         ("teachers.recipe.lr", -1, r"teachers\.recipe: lr must be above 0"),
         ("teachers.count", "many", r"teachers\.count: .*integer.*'many'"),

@@ -1,15 +1,19 @@
 """Sharing a finished workspace through git, a DVC remote and an MLflow server."""
 
 import json
+import shutil
 import subprocess
 import sys
 
 import httpx
 import pytest
 
+from farzi.runtime.files import file_digest
 from farzi.runtime.processes import process_group
+from farzi.tasks.support.parameters import read_yaml
 from farzi.tasks.support.servers import HOST, Server, free_port
-from farzi.tasks.support.workspace import Workspace
+from farzi.tasks.support.sharing import ignore_in_git, keep_from_remotes
+from farzi.tasks.support.workspace import Workspace, create_workspace
 from tests.pipeline.support import command, stages_run
 
 pytestmark = pytest.mark.xdist_group("workspace")
@@ -34,18 +38,39 @@ def clone(workspace, tmp_path_factory):
     git(workspace.root, "commit", "--message", "Share a run")
     git(folder, "clone", workspace.root, "clone")
     identify(folder / "clone")
-    command(Workspace(folder / "clone"), "dvc", "pull")
+    command(Workspace(folder / "clone"), "dvc", "pull", "--allow-missing")
     return Workspace(folder / "clone")
 
 
-def test_a_colleague_recomputes_nothing(workspace, clone):
+def test_a_colleague_gets_the_results_and_no_raw_event_or_teacher(workspace, clone):
     report = "report.html"
     assert (clone.reports / report).read_bytes() == (workspace.reports / report).read_bytes()
-    assert stages_run(command(clone, "dvc", "repro")) == set()
+    assert [*clone.data("summaries").glob("*.safetensors")]
+    folders = [workspace.data(name) for name in ("ingested", "cut", "teachers")]
+    private = [workspace.root / "=log.csv", *(file for each in folders for file in each.iterdir())]
+    sent = {file_digest(file) for file in clone.root.parent.rglob("*") if file.is_file()}
+    assert file_digest(clone.reports / report) in sent
+    assert not sent & {*map(file_digest, private)}
 
 
-def test_an_experiment_shows_in_the_metrics_and_on_a_remote_mlflow(clone, tmp_path):
+def test_rules_are_added_to_a_gitignore_and_to_a_released_dvc_yaml(tmp_path):
+    (tmp_path / ".gitignore").write_text("mine")
+    create_workspace(tmp_path)
+    (log := tmp_path / "my [1]*.csv").touch()
+    ignore_in_git(tmp_path, [log])
+    for name in ("mine", "data/ingested/x", ".farzi/models/x", log.name):
+        git(tmp_path, "check-ignore", "--", name)
+    wanted = read_yaml(tmp_path / "dvc.yaml")
+    text = (tmp_path / "dvc.yaml").read_text()
+    (tmp_path / "dvc.yaml").write_text(text.replace(": {push: false}", ""))
+    keep_from_remotes(tmp_path)
+    assert read_yaml(tmp_path / "dvc.yaml") == wanted
+
+
+def test_an_experiment_shows_in_the_metrics_and_on_a_remote_mlflow(workspace, clone, tmp_path):
     port = free_port()
+    shutil.copy(workspace.root / "=log.csv", clone.root)
+    command(clone, "dvc", "repro")
     (clone.state / "mlflow.db").unlink(missing_ok=True)
     words = ["mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     with process_group([sys.executable, "-m", *words], cwd=tmp_path) as process:

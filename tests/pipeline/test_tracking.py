@@ -54,12 +54,12 @@ def test_a_pipeline_is_at_most_forty_runs_with_true_durations(workspace):
     ingested = json.loads(workspace.data("ingested/dataset.json").read_text())
     assert top.data.tags["data_hash"] == ingested["hash"]
     named = {run.info.run_name: run for run in runs}
-    student = named["sasrec on full, seed 0"]
-    assert student.data.metrics["effective_rank/head"] > 1
+    student = named["sasrec: full, seed 0"]
+    assert student.data.metrics["weights/effective_rank/head"] > 1
     assert student.info.end_time - student.info.start_time == pytest.approx(
         1000 * student.data.metrics["seconds"], abs=1
     )
-    assert "teacher 0/dnc1/blocks.0.project" in named["evaluate"].data.metrics
+    assert "teacher 0/weights/dnc1/blocks.0.project" in named["evaluate"].data.metrics
     refined = next(run for name, run in named.items() if name.startswith("farzi-4x10"))
     assert len(client.get_metric_history(refined.info.run_id, "outer_loss")) == 4
 

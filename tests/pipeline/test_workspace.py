@@ -125,7 +125,7 @@ def test_the_flows_graph_is_dvcs(workspace):
 def test_a_busy_workspace_and_a_mistyped_setting_are_refused_at_once(workspace):
     with occupied(workspace.derive(None, {})):
         assert "Another run is using" in command(workspace, "farzi", "run", status=2)
-    assert "Did you mean rank?" in command(
+    assert "Did you mean distill.rank?" in command(
         workspace, "farzi", "run", "--set", "distill.rnak=3", status=2
     )
     with pytest.raises(FarziError, match="exists already"):

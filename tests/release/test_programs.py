@@ -85,7 +85,7 @@ def test_every_setting_of_distill_keeps_its_meaning(log_file, tmp_path):
     assert [teacher["name"] for teacher in known["teachers"]] == ["gru4rec"] * 2
     assert (known["teacher_recipe"]["steps"], known["teacher_recipe"]["candidates"]) == (30, 16)
     assert (known["split"]["method"], known["settings"]["seed"]) == ("user", 3)
-    assert {"dataset", "data_hash", "reading", "filters", "best_outer_step"} <= set(known)
+    assert {"data_hash", "reading", "filters", "best_outer_step"} <= set(known)
     assert shares == sorted(shares) and shares[-1] == pytest.approx(1)
     assert any("max_vocabulary dropped" in message for message in messages)
 

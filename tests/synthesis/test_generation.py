@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import farzi
 from farzi import Filters, Reading, Recipe, Split
 from farzi.data.ingestion import ingest
-from farzi.data.runs import RealRuns
+from farzi.data.runs import RealRows
 from farzi.data.sizes import Size
 from farzi.runtime.devices import CPU
 from farzi.scoring.evaluator import Evaluator
@@ -101,17 +101,21 @@ def test_no_run_of_eight_is_real_even_where_the_teachers_know_them_all(length):
 def test_where_every_run_is_real_the_summary_does_not_claim_to_hold_none():
     coins = np.random.default_rng(0).integers(2, size=9000)
     log = pd.DataFrame({"user": np.arange(9000) // 30, "item": coins})
-    known = farzi.distill(log, "4x16", **QUICK).provenance
-    assert known["copied"] == 1
-    assert "no real sequence" not in originality(known)
+    known = farzi.distill(log, "4x16", **QUICK).manifest
+    assert known.copied == 0.75  # The first row of each four ends no run of eight.
+    assert "75.0% of its rows copy" in originality(known)
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=3, max_size=9), min_size=2, max_size=6))
-def test_real_runs_are_those_within_one_sequences_training_part(rows):
-    dataset = dataset_of([*rows, [0, 1, 2, 0]])
-    every = np.indices((3, 3, 3)).reshape(3, -1).T
-    real = set(runs_of(training_rows(dataset), 3))
-    assert RealRuns(dataset, 3).found(every)[:, 0].tolist() == [tuple(r) in real for r in every]
+def test_a_short_row_is_a_copy_if_one_user_alone_has_it(rows):
+    dataset = dataset_of(rows := [*rows, [0, 1, 2, 0, 1], [2, 1, 0, 0, 0]])
+    every, training = np.indices((3, 3, 3)).reshape(3, -1).T, training_rows(dataset)
+    wanted = [
+        sum(tuple(row) in runs_of([each], 3) for each in training) == 1
+        or 1 in (rows.count(row), [*map(list, training)].count(row))
+        for row in every.tolist()
+    ]
+    assert RealRows(dataset, 3).copy_ends(every)[:, 2].tolist() == wanted
 
 
 def test_copies_and_chance_matches_agree_with_a_plain_count(log_file, dataset):
@@ -120,7 +124,7 @@ def test_copies_and_chance_matches_agree_with_a_plain_count(log_file, dataset):
     known = set(runs_of(real, 8))
     copied = np.mean([run in known for run in runs_of(summary.tokens.tolist(), 8)])
     assert copied_share(dataset, summary) == summary.provenance["copied"] == copied == 1
-    assert "real sequences" in originality(summary.provenance)
+    assert "real sequences" in originality(summary.manifest)
 
     summary = farzi.distill(log_file, "40x5", recipe=recipe, **QUICK)
     found, own = chance_matches(dataset, summary), [set(runs_of([row], 5)) for row in real]

@@ -11,7 +11,7 @@ import typer
 from farzi.data.readers.settings import Format, Reading, is_data_name
 from farzi.errors import FarziError, require
 from farzi.runtime.console import plain_errors
-from farzi.runtime.files import can_write
+from farzi.runtime.files import output_path
 
 T = TypeVar("T")
 
@@ -42,6 +42,8 @@ _READING: dict[str, tuple[Any, str, list[str]]] = {
     "time_format": (str | None, "s, ms, us, ns, or a pattern such as %d/%m/%Y.", []),
     "day_first": (bool | None, "How to read 03/04/2024.", ["--day-first/--month-first"]),
     "tokenizer": (str, "For text: word, character, or a Hugging Face tokenizer.", []),
+    "missing": (str, "Ids that stand for none, with commas between them.", []),
+    "keep_duplicates": (bool, "Keep timed rows that repeat exactly.", ["--keep-duplicates"]),
     "skip_bad_rows": (bool, "Count bad rows instead of refusing them.", ["--skip-bad-rows"]),
 }
 
@@ -74,20 +76,12 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def check_output(path: Path, inputs: list[str], what: str, is_own: Callable[[Path], bool]) -> Path:
-    """Return the path to write, or refuse now what would fail or destroy a file after the work.
-
-    Only an earlier output may be replaced: `is_own` tells whether a file is such a `what`.
-    """
-    path = path.expanduser()
-    require(not path.is_dir(), f"--out {path} is a folder: give a file name.")
+    """Return the path to write, or refuse now what would fail or destroy a file after the work."""
     require(
-        path.resolve() not in [Path(name).expanduser().resolve() for name in inputs],
+        path.expanduser().resolve() not in [Path(name).expanduser().resolve() for name in inputs],
         f"--out {path} is an input.",
     )
-    require(
-        not path.exists() or (path.is_file() and (not path.stat().st_size or is_own(path))),
-        f"--out {path} exists, and is not {what}. Choose another name, or delete it.",
-    )
+    path = output_path(path, what, is_own)
     for folder in (Path(name).expanduser().resolve() for name in inputs):
         if folder in path.resolve().parents:
             require(
@@ -95,7 +89,6 @@ def check_output(path: Path, inputs: list[str], what: str, is_own: Callable[[Pat
                 f"--out {path} lies in the input folder, where it would be read as data. End its "
                 "name in .safetensors, or write it elsewhere.",
             )
-    require(can_write(path), f"--out: cannot write in {path.parent}.")
     return path
 
 

@@ -22,6 +22,7 @@ def serve_prefect(root: Path, port: int) -> None:
     variables = environment({**prefect_variables(workspace, port), WORKSPACE_VARIABLE: str(root)})
     # The inner block ends first: a worker must stop before its server does.
     with (
+        workspace.held("serve"),
         prefect_server(workspace, port) as server,
         process_group([sys.executable, "-m", "farzi.flows.deployments"], env=variables) as worker,
     ):

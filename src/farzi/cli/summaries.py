@@ -24,8 +24,9 @@ from farzi.cli.options import (
     reads_data,
 )
 from farzi.data.readers.settings import Reading
+from farzi.errors import FarziError
 from farzi.runtime.console import say, show_progress
-from farzi.runtime.files import cache_folder, can_write, settings_digest, to_json
+from farzi.runtime.files import cache_folder, settings_digest, to_json
 from farzi.synthesis.settings import (
     Distillation,
     Inputs,
@@ -54,9 +55,13 @@ def _numbering(path: Path | None) -> dict[str, int] | None:
 @contextmanager
 def _snapshots(given: list[Any]) -> Iterator[Path | None]:
     """Yield a folder that is deleted after success, so runs that differ must not share one."""
-    folder = cache_folder() / "snapshots" / settings_digest([*map(repr, [Path.cwd(), *given])])
-    yield folder if can_write(folder) else None
-    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        folder = cache_folder() / "snapshots" / settings_digest([*map(repr, [Path.cwd(), *given])])
+    except FarziError:
+        folder = None
+    yield folder
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @reads_data
@@ -121,6 +126,9 @@ def distill(
     split: Literal["auto", "last-event", "user", "time"] = "auto",
     min_length: Annotated[int, typer.Option(min=1, help="Drop shorter sequences.")] = 2,
     min_count: Annotated[int, typer.Option(min=1, help="Drop rarer tokens.")] = 1,
+    min_users: Annotated[
+        int, typer.Option(min=1, help="Keep out ids that fewer users have in training.")
+    ] = 2,
     max_vocabulary: Annotated[
         int | None, typer.Option(min=2, help="Keep the commonest tokens.")
     ] = None,
@@ -138,8 +146,7 @@ def distill(
     from farzi.summaries.storage import is_summary_file
 
     out = check_output(out, files, "a summary", is_summary_file)
-    snapshots = out.with_name(f".{out.name}.snapshots")
-    with show_progress("Distilling") as progress:
+    with _snapshots(["distill", out]) as snapshots, show_progress("Distilling") as progress:
         summary = farzi.distill(
             _data(files),
             size,
@@ -152,7 +159,7 @@ def distill(
             teacher_count=teacher_count,
             teacher_steps=teacher_steps,
             reading=reading,
-            filters=farzi.Filters(min_count, max_vocabulary, min_length),
+            filters=farzi.Filters(min_count, max_vocabulary, min_length, min_users),
             split=farzi.Split(split),
             device=device,
             workers=workers,
@@ -169,8 +176,7 @@ def distill(
             top=top,
             **refinement,
         )
-    farzi.save_summary(summary, out)
-    shutil.rmtree(snapshots, ignore_errors=True)
+        farzi.save_summary(summary, out)
     known, source = summary.provenance, summary.provenance["source"]
     facts = {"size": str(summary.size), "form": summary.form, "events": summary.events}
     facts.update(summary.encoding, bytes=out.stat().st_size, inputs=inputs)
@@ -183,7 +189,7 @@ def distill(
     )
     leak = "`farzi audit` measures what it gives away"
     leak = "its labels show what the teacher learnt by heart" if "student" in known else leak
-    say(f"{originality(known)} It is not private: {leak}.")
+    say(f"{originality(summary.manifest)} It is not private: {leak}.")
     if as_json:
         print(to_json({"path": str(out), **facts}))
 
@@ -220,7 +226,7 @@ def evaluate(
             numbering=_numbering(numbering),
             seed=seed,
             mask_seen="auto" if mask_seen is None else mask_seen,
-            reading=None if reading == Reading() else reading,
+            reading=reading,
             device=device,
             workers=workers,
             progress=progress,
@@ -237,6 +243,7 @@ def evaluate(
 def _print_evaluation(result: dict[str, Any]) -> None:
     from farzi.scoring.metrics import METRIC_NAMES
     from farzi.summaries.copies import copies_sentence
+    from farzi.summaries.manifest import ChanceMatches
 
     shown = [name for name in result["metrics"] if name not in ("auc", "cross_entropy")]
     masking = "masked" if result["masked"] else "not masked"
@@ -260,7 +267,7 @@ def _print_evaluation(result: dict[str, Any]) -> None:
     print(f"Validation {METRIC_NAMES[result['headline']]}: {', '.join(scores)}.")
     own, source = result["bytes"]["summary"], result["bytes"]["full_data"]
     print(f"The summary takes {own:,} bytes, and the full data's tokens {source:,}.")
-    print(copies_sentence(result["copied"], result["chance_matches"]))
+    print(copies_sentence(result["copied"], ChanceMatches(**result["chance_matches"])))
     print(result["verdict"])
 
 
@@ -292,7 +299,7 @@ def audit(
             teacher=teacher or None,
             numbering=_numbering(numbering),
             seed=seed,
-            reading=None if reading == Reading() else reading,
+            reading=reading,
             device=device,
             workers=workers,
             progress=progress,
@@ -328,7 +335,7 @@ def export(
     out = check_output(out, [str(summary)], "an earlier export", is_export_file)
     loaded = farzi.load_summary(summary)
     written = farzi.export(loaded, out, rows=rows, seed=seed)
-    events = loaded.source.get("events")
+    events = source.events if (source := loaded.manifest.source) else None
     if out.suffix == ".jsonl":
         say(f"Wrote {written:,} texts to {out}. They lack the labels, so they teach less.")
     else:

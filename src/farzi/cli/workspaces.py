@@ -32,7 +32,7 @@ def run(
     """Run `dvc repro` with a preset or changed settings, in a workspace of its own under runs/."""
     from farzi.tasks.support.commands import occupied
     from farzi.tasks.support.parameters import load_parameters, parse_yaml
-    from farzi.tasks.support.publishing import publish_if_cached
+    from farzi.tasks.support.publishing import marking_interruptions, publish_if_cached
     from farzi.tasks.support.workspace import Workspace
 
     overrides = {}
@@ -45,7 +45,10 @@ def run(
         parameters = load_parameters(workspace.parameters)
         command = [sys.executable, "-m", "dvc", "repro", *(parameters.runtime.stages or [])]
         workspace.passing_fault.unlink(missing_ok=True)
-        with process_group(command, cwd=workspace.root, env=environment()) as process:
+        with (
+            marking_interruptions(workspace, parameters),
+            process_group(command, cwd=workspace.root, env=environment()) as process,
+        ):
             if process.wait():
                 raise typer.Exit(TRY_AGAIN if workspace.passing_fault.exists() else 2)
         publish_if_cached(workspace, parameters)

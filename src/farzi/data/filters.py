@@ -1,17 +1,17 @@
 """Dropping short sequences and rare tokens, and marking the ends of sentences."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from farzi.data.dataset import Corpus, Integers
+from farzi.data.dataset import Corpus, Dataset, count_tokens
+from farzi.data.vocabulary import Vocabulary
 from farzi.errors import require
 from farzi.runtime.settings import check_fields
 
 Mask = NDArray[np.bool_]
-
-_COUNT_EVENTS = 1 << 24  # at once: bincount makes a 64-bit copy
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,13 @@ class Filters:
     """Keep only this many tokens, the commonest."""
     min_length: int = 2
     """Drop shorter sequences. A sentence's length counts its two boundaries."""
+    min_users: int = 2
+    """Drop tokens that fewer sequences have in training, so that no id gives one user away."""
 
     def __post_init__(self) -> None:
         check_fields(self)
-        require(min(self.min_count, self.min_length) >= 1, "min_count and min_length must be >= 1.")
+        for name in ("min_count", "min_length", "min_users"):
+            require(getattr(self, name) >= 1, f"{name} must be >= 1.")
         require(
             self.max_vocabulary is None or self.max_vocabulary >= 2, "max_vocabulary must be >= 2."
         )
@@ -53,7 +56,7 @@ def apply_filters(
     if corpus.kind == "text":
         corpus = _mark_boundaries(_merge_unknown(corpus, kept))
     elif not kept.all():
-        corpus = _keep_events(corpus, kept[corpus.tokens])
+        corpus = corpus.keeping(kept[corpus.tokens])
     short = corpus.lengths < filters.min_length
     dropped["min_length"] = {
         "sequences": int(short.sum()),
@@ -65,24 +68,24 @@ def apply_filters(
         "check the columns with `farzi inspect`.",
     )
     if short.any():
-        corpus = _keep_events(corpus, np.repeat(~short, corpus.lengths))
+        corpus = corpus.keeping(np.repeat(~short, corpus.lengths))
         ids = [name for name, gone in zip(corpus.ids, short, strict=True) if not gone]
         corpus = replace(corpus, ids=ids, offsets=np.unique(corpus.offsets))
     return _drop_unused_tokens(corpus), dropped
 
 
-def count_tokens(tokens: Integers, vocabulary: int) -> Integers:
-    """Return how often each token occurs, in memory that does not grow with the events."""
-    pieces = (
-        tokens[first : first + _COUNT_EVENTS] for first in range(0, len(tokens), _COUNT_EVENTS)
-    )
-    return np.sum([np.bincount(piece, minlength=vocabulary) for piece in pieces], axis=0)  # type: ignore[no-any-return]
-
-
-def _keep_events(corpus: Corpus, kept: Mask) -> Corpus:
-    offsets = corpus.offsets - np.searchsorted(np.flatnonzero(~kept), corpus.offsets)
-    times = None if corpus.times is None else corpus.times[kept]
-    return replace(corpus, tokens=corpus.tokens[kept], offsets=offsets, times=times)
+def with_shared_ids(dataset: Dataset, min_users: int) -> tuple[Dataset, dict[str, int]]:
+    """Keep the ids that enough sequences have in training, sorted, and say what was dropped."""
+    corpus, vocabulary = dataset.corpus, dataset.corpus.vocabulary
+    kept = dataset.train_users() >= min_users if min_users > 1 else np.ones(len(vocabulary), bool)
+    kept[[*vocabulary.special.values()]] = True
+    if corpus.kind == "text" and vocabulary.unknown is not None:
+        kept[vocabulary.unknown] = True
+    elif corpus.kind == "text" and not kept.all():
+        vocabulary = vocabulary.with_special("unknown")
+    events = count_tokens(corpus.tokens, len(kept))[~kept].sum()
+    dropped = {"ids": int((~kept).sum()), "events": int(events)}
+    return dataset.in_vocabulary(vocabulary.sorted(kept)), dropped
 
 
 def _drop_unused_tokens(corpus: Corpus) -> Corpus:
@@ -90,30 +93,18 @@ def _drop_unused_tokens(corpus: Corpus) -> Corpus:
     if used.all():
         return corpus
     renumber = (np.cumsum(used) - 1).astype(np.int32)
-    return replace(
-        corpus,
-        vocabulary=[corpus.vocabulary[token] for token in np.flatnonzero(used)],
-        tokens=renumber[corpus.tokens],
-        special_tokens={
-            name: int(renumber[t]) for name, t in corpus.special_tokens.items() if used[t]
-        },
-    )
-
-
-def _with_special(corpus: Corpus, name: str) -> Corpus:
-    specials = {**corpus.special_tokens, name: len(corpus.vocabulary)}
-    return replace(corpus, vocabulary=[*corpus.vocabulary, None], special_tokens=specials)
+    special = {name: int(renumber[t]) for name, t in corpus.vocabulary.special.items() if used[t]}
+    vocabulary = Vocabulary(compress(corpus.vocabulary, used), special)
+    return replace(corpus, vocabulary=vocabulary, tokens=renumber[corpus.tokens])
 
 
 def _merge_unknown(corpus: Corpus, kept: Mask) -> Corpus:
-    """Use the text's own `<unk>` if it has one, as the Penn Treebank does."""
     if kept.all():
         return corpus
-    if "<unk>" in corpus.vocabulary:
-        unknown = corpus.vocabulary.index("<unk>")
-    else:
-        unknown, corpus = len(corpus.vocabulary), _with_special(corpus, "unknown")
-    return replace(corpus, tokens=np.where(kept[corpus.tokens], corpus.tokens, unknown))
+    vocabulary = corpus.vocabulary
+    vocabulary = vocabulary.with_special("unknown") if vocabulary.unknown is None else vocabulary
+    tokens = np.where(kept[corpus.tokens], corpus.tokens, vocabulary.unknown or 0)
+    return replace(corpus, vocabulary=vocabulary, tokens=tokens)
 
 
 def _mark_boundaries(corpus: Corpus) -> Corpus:
@@ -121,4 +112,5 @@ def _mark_boundaries(corpus: Corpus) -> Corpus:
     places = np.repeat(corpus.offsets, 2)[1:-1]
     tokens = np.insert(corpus.tokens, places, len(corpus.vocabulary))
     offsets = corpus.offsets + 2 * np.arange(len(corpus.offsets))
-    return replace(_with_special(corpus, "boundary"), tokens=tokens, offsets=offsets)
+    vocabulary = corpus.vocabulary.with_special("boundary")
+    return replace(corpus, vocabulary=vocabulary, tokens=tokens, offsets=offsets)

@@ -1,18 +1,19 @@
 """From a source to a dataset: read, filter, split."""
 
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from farzi.data.dataset import Dataset
-from farzi.data.filters import Filters, apply_filters
+from farzi.data.filters import Filters, apply_filters, with_shared_ids
+from farzi.data.overview import counts_hash
 from farzi.data.passages import in_passages, model_tokenizer, passage_split
 from farzi.data.readers.reader import as_paths, read_corpus
 from farzi.data.readers.settings import Reading
 from farzi.data.sources import SOURCES, locate
-from farzi.data.splits import Split, split_as_given, split_corpus
+from farzi.data.splits import Split, require_every_part, split_as_given, split_corpus
 from farzi.errors import require
 from farzi.runtime.hub import is_pretrained
 from farzi.runtime.progress import Notify
@@ -30,14 +31,12 @@ def ingest(
 ) -> Dataset:
     """Read, filter and split a named source, one or more paths, or a table."""
     origin: dict[str, Any] = {"reading": asdict(reading), "filters": asdict(filters)}
-    if reading.list_separator is None:  # The first release refuses a key that it does not know.
-        del origin["reading"]["list_separator"]
     training = validation = None
     if isinstance(data, str) and data in SOURCES:
         name, source = data, SOURCES[data]
         notify(source.terms)
         origin["terms"] = source.terms
-        reading = _overlaid(source.reading, reading)
+        reading = reading.over(source.reading)
         data = locate(name, local_copy, verify=verify)
         if len(source.files) == 3 and split.method == "auto":
             training, validation = (read_corpus(path, reading)[0] for path in data[:2])
@@ -48,7 +47,7 @@ def ingest(
     corpus, findings = read_corpus(data, reading)
     if is_pretrained(reading.tokenizer):
         require(
-            corpus.kind == "text" and filters == Filters(),
+            corpus.kind == "text" and replace(filters, min_users=Filters.min_users) == Filters(),
             f"{reading.tokenizer} reads text, and keeps all its tokens. Set format (--format) to "
             "text, and leave the filters out.",
         )
@@ -70,6 +69,8 @@ def ingest(
     else:
         dataset = split_corpus(name, corpus, split)
 
+    origin["last_time"] = None if corpus.times is None else int(corpus.times.max())
+    origin["counts_hash"] = counts_hash(corpus)
     for note in findings.notes():
         notify(note)
     for setting, counts in dropped.items():
@@ -77,16 +78,28 @@ def ingest(
             notify(
                 f"{setting} dropped {' and '.join(f'{n:,} {what}' for what, n in counts.items())}."
             )
+    if not is_pretrained(reading.tokenizer):
+        dataset, dropped["min_users"] = with_shared_ids(dataset, filters.min_users)
+        _check_shared(dataset, dropped["min_users"], filters.min_users, notify)
     notify(
-        f"{name}: {len(corpus.ids):,} sequences, {len(corpus.tokens):,} events, "
-        f"{len(corpus.vocabulary):,} tokens; {dataset.split['method']} split."
+        f"{name}: {len(corpus.ids):,} sequences, {len(dataset.corpus.tokens):,} events, "
+        f"{dataset.vocabulary_size:,} tokens; {dataset.split['method']} split."
     )
-    origin["last_time"] = None if corpus.times is None else int(corpus.times.max())
     return replace(dataset, origin={**origin, **asdict(findings), "dropped": dropped})
 
 
-def _overlaid(defaults: Reading, chosen: Reading) -> Reading:
-    values = {field.name: (getattr(chosen, field.name), field.default) for field in fields(Reading)}
-    return replace(
-        defaults, **{name: value for name, (value, usual) in values.items() if value != usual}
+def _check_shared(
+    dataset: Dataset, dropped: dict[str, int], min_users: int, notify: Notify
+) -> None:
+    if not dropped["ids"]:
+        return
+    text = dataset.corpus.kind == "text"
+    cause = (
+        f"{dropped['ids']:,} ids stay out, with {dropped['events']:,} events, since fewer than "
+        f"{min_users} {'sentences' if text else 'users'} have them in training (min_users)."
     )
+    advice = f"{cause} Give more data, or set min_users (--min-users) to 1."
+    require(dataset.vocabulary_size >= 2, f"{dataset.name} has nothing to predict: {advice}")
+    require_every_part(dataset, advice)
+    fate = "They become the unknown token." if text else "Held out, such an event counts as a miss."
+    notify(f"{cause} {fate}")

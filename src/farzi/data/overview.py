@@ -1,12 +1,8 @@
 """What a summary records of its source, so that it can be compared with it when it is not there."""
 
-from typing import Any
-
 import numpy as np
 
-from farzi.data.dataset import Dataset
-from farzi.data.filters import count_tokens
-from farzi.data.sketches import sketch
+from farzi.data.dataset import Corpus, Dataset, count_tokens
 from farzi.runtime.files import settings_digest
 
 
@@ -22,18 +18,7 @@ def training_size(dataset: Dataset) -> dict[str, int]:
     return size_of(sequences, dataset.train_events, dataset.vocabulary_size)
 
 
-def overview(dataset: Dataset) -> dict[str, Any]:
-    """Return the training data's size, and the means to recognise its events in another log."""
-    return {
-        **training_size(dataset),
-        "last_time": dataset.origin.get("last_time"),
-        "counts_hash": counts_hash(dataset),
-        "sketch": sketch(dataset),
-    }
-
-
-def counts_hash(dataset: Dataset) -> str:
+def counts_hash(corpus: Corpus) -> str:
     """Return a hash of how often each id occurs, which no order and no split changes."""
-    corpus = dataset.corpus
-    counts = count_tokens(corpus.tokens, dataset.vocabulary_size)
+    counts = count_tokens(corpus.tokens, len(corpus.vocabulary))
     return settings_digest(sorted(zip(map(str, corpus.vocabulary), counts.tolist(), strict=True)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from farzi.data.dataset import Corpus
 from farzi.data.splits import Split
+from farzi.data.vocabulary import Vocabulary
 from farzi.errors import require
 from farzi.runtime.files import settings_digest
 from farzi.runtime.hub import load_part, model_config
@@ -34,10 +35,18 @@ class ModelTokenizer:
         return [each.ids for each in self.backend.encode_batch(texts, add_special_tokens=False)]
 
     @cached_property
+    def first_token(self) -> int | None:
+        """Return the BOS with which the model expects every row to begin, if it expects one."""
+        bos = self.special_tokens.get("bos")
+        added = self.backend.encode("a").ids[:1] == [bos]
+        return bos if added or bos != self.special_tokens.get("eos") else None
+
+    @cached_property
     def vocabulary(self) -> list[str | None]:
-        """Return the token of each id."""
-        highest = max(self.backend.get_vocab().values())
-        return [self.backend.id_to_token(number) for number in range(highest + 1)]
+        """Return the token of each id that the model has a row for."""
+        count = 1 + max(self.backend.get_vocab().values())
+        rows = model_config(self.name).get_text_config().vocab_size
+        return [self.backend.id_to_token(number) for number in range(min(count, rows))]
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -52,7 +61,7 @@ class ModelTokenizer:
 @cache
 def model_tokenizer(name: str) -> ModelTokenizer:
     """Load the tokenizer of `hf:NAME`."""
-    model_config(name)
+    rows = model_config(name).get_text_config().vocab_size
     loaded = load_part("AutoTokenizer", name)
     backend: Any = getattr(loaded, "backend_tokenizer", None)
     require(
@@ -62,7 +71,8 @@ def model_tokenizer(name: str) -> ModelTokenizer:
     backend.no_padding()
     backend.no_truncation()
     ids = {role: getattr(loaded, f"{role}_token_id") for role in ("bos", "eos", "unk", "pad")}
-    return ModelTokenizer(name, backend, {role: n for role, n in ids.items() if n is not None})
+    special = {role: n for role, n in ids.items() if n is not None and n < rows}
+    return ModelTokenizer(name, backend, special)
 
 
 def in_passages(corpus: Corpus, tokenizer: ModelTokenizer) -> Corpus:
@@ -71,7 +81,12 @@ def in_passages(corpus: Corpus, tokenizer: ModelTokenizer) -> Corpus:
     The corpus has the tokenizer's ids as its vocabulary, and the result has them as its tokens.
     """
     tokens, offsets = np.array(corpus.vocabulary, np.int32)[corpus.tokens], corpus.offsets
-    special = tokenizer.special_tokens
+    special, highest = tokenizer.special_tokens, int(tokens.max())
+    require(
+        highest < len(tokenizer.vocabulary),
+        f"The text holds {tokenizer.backend.id_to_token(highest)!r}, which the tokenizer of "
+        f"{tokenizer.name} has and its model lacks. Take it out of the text.",
+    )
     for role, places in (("bos", slice(-1)), ("eos", slice(1, None))):
         if role in special:
             tokens = np.insert(tokens, offsets[places], special[role])
@@ -83,7 +98,7 @@ def in_passages(corpus: Corpus, tokenizer: ModelTokenizer) -> Corpus:
     turns = np.arange(len(documents)) - np.repeat(np.cumsum(counts) - counts, counts)
     starts = offsets[documents] + turns * lengths[documents] // counts[documents]
     ids, edges = list(map(str, documents)), np.append(starts, len(tokens))
-    return Corpus(ids, tokenizer.vocabulary, tokens, edges, None, "text", special)
+    return Corpus(ids, Vocabulary(tokenizer.vocabulary, special), tokens, edges, None, "text")
 
 
 def passage_split(corpus: Corpus, split: Split) -> Split:

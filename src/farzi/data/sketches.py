@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from farzi.data.dataset import Dataset, Integers
+from farzi.data.dataset import Dataset, Integers, distinct
 from farzi.data.runs import COPIED_RUN, Hashes, mixed, runs_in
 
 FEATURES = ("pairs", "runs")
@@ -73,10 +73,8 @@ def _buckets(
 ) -> tuple[NDArray[np.float64], int]:
     totals, count = np.zeros(bits), 0
     for hashes, _ in _features(dataset, ends, feature):
-        ordered = np.sort(hashes)
-        distinct = ordered[np.flatnonzero(np.diff(ordered, prepend=~ordered[:1]))]
-        totals += np.bincount(*_scattered(distinct, bits), bits)
-        count += len(distinct)
+        totals += np.bincount(*_scattered(own := distinct(hashes), bits), bits)
+        count += len(own)
     return totals, count
 
 

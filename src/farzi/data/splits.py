@@ -49,22 +49,29 @@ def split_corpus(name: str, corpus: Corpus, split: Split) -> Dataset:
         split = replace(split, method="user" if corpus.kind == "text" else "last-event")
     splitters = {"last-event": _last_event, "user": _by_user, "time": _by_time}
     settings = {"method": split.method} if split.method == "last-event" else asdict(split)
-    return _checked(Dataset(name, corpus, settings, *splitters[split.method](corpus, split)))
+    return require_every_part(
+        Dataset(name, corpus, settings, *splitters[split.method](corpus, split))
+    )
 
 
 def split_as_given(name: str, corpus: Corpus, parts: Integers) -> Dataset:
     """Keep a publisher's split: `parts` is 0, 1 or 2 for training, validation or test."""
-    return _checked(Dataset(name, corpus, {"method": "given"}, *_whole_sequences(corpus, parts)))
+    return require_every_part(
+        Dataset(name, corpus, {"method": "given"}, *_whole_sequences(corpus, parts))
+    )
 
 
-def _checked(dataset: Dataset) -> Dataset:
+def require_every_part(
+    dataset: Dataset, advice: str = "Give more data or another split."
+) -> Dataset:
+    """Return the dataset, or refuse it if it has no training, validation or test data."""
     events = {str(part): (end - start).sum() for part, (start, end) in dataset.targets.items()}
     for part, count in {**events, "training": (dataset.train_end >= 2).sum()}.items():
         require(
             count,
             f"The {dataset.split['method']} split of {dataset.name} leaves no {part} data: it has "
             f"{len(dataset.train_end):,} sequences, the longest of "
-            f"{dataset.corpus.lengths.max(initial=0)} events. Give more data or another split.",
+            f"{dataset.corpus.lengths.max(initial=0)} events. {advice}",
         )
     return dataset
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from farzi.data.dataset import Corpus, Dataset, Part
+from farzi.data.vocabulary import Vocabulary
 from farzi.errors import require
 from farzi.runtime.files import atomic, read_json, write_json
 
@@ -35,6 +36,7 @@ def save_dataset(dataset: Dataset, folder: Path) -> None:
     }
     for part in _PARTS:
         columns[f"{part}_start"], columns[f"{part}_end"] = dataset.targets[part]
+    columns |= {f"{part}_missed": counts for part, counts in dataset.missed.items()}
     write_table(folder / "sequences.parquet", columns)
     write_table(folder / "vocabulary.parquet", {"id": corpus.vocabulary})
     with atomic(folder / "tokens.npy") as temporary:
@@ -44,7 +46,7 @@ def save_dataset(dataset: Dataset, folder: Path) -> None:
         "name": dataset.name,
         "hash": dataset.digest,
         "kind": corpus.kind,
-        "special_tokens": corpus.special_tokens,
+        "special_tokens": corpus.vocabulary.special,
         "split": dataset.split,
         "origin": dataset.origin,
     }
@@ -63,13 +65,22 @@ def load_dataset(folder: Path) -> Dataset:
     numbers = {name: table[name].to_numpy().copy() for name in table.column_names if name != "id"}
     corpus = Corpus(
         table["id"].to_pylist(),
-        pq.ParquetFile(folder / "vocabulary.parquet").read()["id"].to_pylist(),
+        Vocabulary(
+            pq.ParquetFile(folder / "vocabulary.parquet").read()["id"].to_pylist(),
+            about["special_tokens"],
+        ),
         np.load(folder / "tokens.npy", mmap_mode="r"),
         np.concatenate([[0], np.cumsum(numbers["length"])]),
         kind=about["kind"],
-        special_tokens=about["special_tokens"],
     )
     targets = {part: (numbers[f"{part}_start"], numbers[f"{part}_end"]) for part in _PARTS}
+    missed = {part: numbers[key] for part in _PARTS if (key := f"{part}_missed") in numbers}
     return Dataset(
-        about["name"], corpus, about["split"], numbers["train_end"], targets, about["origin"]
+        about["name"],
+        corpus,
+        about["split"],
+        numbers["train_end"],
+        targets,
+        about["origin"],
+        missed,
     )

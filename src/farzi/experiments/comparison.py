@@ -89,9 +89,9 @@ def coverage(dataset: Dataset, summary: Summary) -> float:
 
 def _check_student(student: ModelFactory, summary: Summary) -> None:
     # Pretrained weights are public, and the untouched model is among that student's baselines.
-    brought = () if student.pretrained else summary.provenance.get("brought_teachers")
+    brought = () if student.pretrained else summary.manifest.brought_teachers
     require(
-        student.weights_digest not in (brought or ()),
+        student.weights_digest not in brought,
         f"The student {student.name} has the weights of the summary's teacher, so its score would "
         "say nothing of the summary. Give a function make(tokens) that returns a fresh module.",
     )
@@ -111,7 +111,11 @@ def _work(runner: Runner, trial: Trial, protocol: Protocol) -> Work:
     positions = subject.columns["cost"] + _STEP_POSITIONS * options[0].recipe.steps
     cost = positions * student.parameters * (len(options) + len(scales) - 1)
     data = [[summary and summary.digest(), asdict(recipe)] for summary, recipe in options]
-    return Work(Job(train, cost, name, student.user_code), [student.digest, data, settings])
+    return Work(
+        Job(train, cost, name, student.user_code),
+        [student.digest, data, settings],
+        student.identified,
+    )
 
 
 def _train(dataset: Dataset, **options: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from farzi.data.overview import overview
+from farzi.data.overview import training_size
 from farzi.experiments.default_teachers import for_students
 from farzi.experiments.plans import Plan, Students
 from farzi.experiments.pretrained import settings_for, student_rate
@@ -65,7 +65,7 @@ def make_summaries(
         results = runner.run(label, [*work.values()])
         made.update(zip(work, results, strict=True))
 
-    source, finished = overview(runner.dataset), []
+    source, finished = training_size(runner.dataset), []
     for plan, own in zip(plans, plain, strict=True):
         summary, history = made[own]
         needs_cover = plan.settings.sized and not learner

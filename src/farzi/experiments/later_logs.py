@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from farzi.data.dataset import Dataset, Integers, spans
+from farzi.data.overview import counts_hash
 from farzi.data.sketches import overlap
+from farzi.data.source_records import SourceRecord, find_record
 from farzi.errors import FarziError, require
-from farzi.models.numbering import token_names
+from farzi.runtime.settings import from_json
 from farzi.summaries.summary import Summary
 
 _CLEAR_EVIDENCE = 4.0  # Chance alone gets this far once in 30,000 logs.
@@ -41,47 +42,25 @@ class LaterLog:
         )
 
 
-def later_log(summary: Summary, dataset: Dataset, same_counts: bool) -> LaterLog:
-    """Keep the events that the summary has ids for, and the test events that it cannot have seen.
-
-    `same_counts` says that each id occurs as often as in the summary's source.
-    """
+def later_log(summary: Summary, dataset: Dataset) -> LaterLog:
+    """Keep the events that the summary has ids for, and the test events that it never saw."""
     corpus = dataset.corpus
-    tokens, known = _renumbered(summary, dataset)
+    known = (summary.vocabulary.tokens_for(corpus.vocabulary) >= 0)[corpus.tokens]
+    require(
+        corpus.vocabulary.special.keys() - {"unknown"} <= summary.special_tokens.keys(),
+        f"{dataset.name} was read as {corpus.kind}, unlike the summary's source. Check the format.",
+    )
     require(
         known.mean() >= _FEWEST_KNOWN,
         f"The vocabularies differ: the summary has ids for only {known.mean():.1%} of the events "
         f"of {dataset.name}, and lacks {corpus.vocabulary[corpus.tokens[known.argmin()]]!r}, for "
         "one. Give its source or a later log of the same items, and check the item column.",
     )
-    cautions: list[str] = []
     start, end = dataset.targets["test"]
-    first = start
-    if _holds_source(summary, dataset, bool(known.all()), cautions) or same_counts:
-        first = _after_source(summary, dataset)
-
-    kept = np.concatenate([[0], np.cumsum(tokens >= 0)])
-    offsets = kept[corpus.offsets]
-
-    def moved(positions: Integers) -> Integers:
-        places: Integers = kept[corpus.offsets[:-1] + positions] - offsets[:-1]
-        return places
-
-    def targets(start: Integers, end: Integers) -> tuple[Integers, Integers]:
-        return np.minimum(np.maximum(moved(start), 1), moved(end)), moved(end)
-
-    own = replace(
-        corpus,
-        vocabulary=summary.vocabulary,
-        special_tokens=summary.special_tokens,
-        tokens=tokens[tokens >= 0],
-        offsets=offsets,
-        times=None,
-    )
-    parts = {**dataset.targets, "test": (first, end)}
-    bounds = {part: targets(*each) for part, each in parts.items()}
-    result = replace(dataset, corpus=own, train_end=moved(dataset.train_end), targets=bounds)
-    left = {str(part): int((each[1] - each[0]).sum()) for part, each in bounds.items()}
+    first, cautions = _first_unseen(summary, dataset)
+    unseen = replace(dataset, targets={**dataset.targets, "test": (first, end)})
+    result = replace(unseen.in_vocabulary(summary.vocabulary), missed={})
+    left = {str(part): int((each[1] - each[0]).sum()) for part, each in result.targets.items()}
     for part, count in {**left, "training": (result.train_end >= 2).sum()}.items():
         require(count, f"{dataset.name} has no {part} event whose ids the summary has.")
     _, wanted = spans(corpus.offsets[:-1] + start, end - start)
@@ -97,44 +76,37 @@ def later_log(summary: Summary, dataset: Dataset, same_counts: bool) -> LaterLog
     return LaterLog(result, counts, cautions)
 
 
-def _renumbered(summary: Summary, dataset: Dataset) -> tuple[Integers, NDArray[np.bool_]]:
-    """Return each event's token in the summary, or -1, and whether the summary has its very id."""
-    corpus = dataset.corpus
-    ours = {name: token for token, name in enumerate(summary.token_names())}
-    theirs = token_names(corpus.vocabulary, corpus.special_tokens)
-    tokens = np.array([ours.get(name, -1) for name in theirs], np.int32)[corpus.tokens]
-    unknown = ours.get("<unknown>", ours.get("<unk>", -1)) if corpus.kind == "text" else -1
-    return np.where(tokens >= 0, tokens, unknown), tokens >= 0
-
-
-def _holds_source(summary: Summary, dataset: Dataset, all_known: bool, cautions: list[str]) -> bool:
-    """Tell whether much of the log may be the summary's training events, and note lesser doubts."""
-    sketch = summary.source.get("sketch")
-    if not sketch:
-        cautions.append("it has no sketch of its source, so it may have seen these test events")
-        return all_known  # A part of the source would have no new id.
-    try:
-        found = overlap(sketch, dataset)
-    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
-        raise FarziError("The summary's provenance cannot be read: its sketch.") from error
-    share = max((each.share for each in found if each.evidence > _CLEAR_EVIDENCE), default=0)
-    if 0 < share < _MUCH_OVERLAP:
-        cautions.append(f"about {share:.0%} of this log is like its training events")
-    return share >= _MUCH_OVERLAP
-
-
-def _after_source(summary: Summary, dataset: Dataset) -> Integers:
-    """Return where each sequence's test events begin to be later than all of the source."""
-    corpus, last = dataset.corpus, summary.source.get("last_time")
-    start, end = dataset.targets["test"]
-    first = end
-    if corpus.times is not None and isinstance(last, int):
-        earlier = np.add.reduceat(corpus.times <= last, corpus.offsets[:-1], dtype=np.int64)
-        first = np.clip(earlier, start, end)
+def _first_unseen(summary: Summary, dataset: Dataset) -> tuple[Integers, list[str]]:
+    """Return where each sequence's unseen test events begin, and any doubts about that."""
+    corpus, (start, end) = dataset.corpus, dataset.targets["test"]
+    record = find_record(summary.manifest.data_hash)
+    if "sketch" in summary.source:  # The second release kept the record in the file.
+        record = from_json("provenance.source", summary.source, SourceRecord)
+    if record is None:
+        return start, ["overlap with its source was not checked, as only its maker can do that"]
+    own = dataset.in_vocabulary(summary.vocabulary)
+    share, same = _overlap(record, own), record.counts_hash == counts_hash(corpus)
+    if share < _MUCH_OVERLAP and not same:
+        return start, [f"about {share:.0%} of this log is like its training events"] * (share > 0)
+    first, last = end, record.last_time
+    if last is not None and corpus.times is not None and own.corpus.times is not None and not same:
+        # The logs may count time differently, so the later events must be new by the sketch too.
+        later = replace(own, corpus=own.corpus.keeping(own.corpus.times > last))
+        if _overlap(record, later) < _MUCH_OVERLAP:
+            first = np.clip(corpus.keeping(corpus.times <= last).lengths, start, end)
     require(
         (end - first).sum() >= min(_FEWEST_NEW_TARGETS, (end - start).sum()),
         f"{dataset.name} holds events of the summary's source, but with others, in another order "
-        "or in another split, so its test events may have been trained on. Give the data that the "
-        f"summary was distilled from ({summary.provenance.get('dataset')}), or later events alone.",
+        "or in another split, so its test events may have been trained on. Give the very files "
+        "that the summary was distilled from, or later events alone.",
     )
-    return first
+    return first, []
+
+
+def _overlap(record: SourceRecord, dataset: Dataset) -> float:
+    """Return the share of the log that clearly was among the training events."""
+    try:
+        found = overlap(record.sketch, dataset)
+    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+        raise FarziError("The sketch of the summary's source cannot be read.") from error
+    return max((each.share for each in found if each.evidence > _CLEAR_EVIDENCE), default=0)

@@ -12,7 +12,7 @@ import torch
 from farzi.data.dataset import Dataset
 from farzi.data.runs import among, runs_in
 from farzi.data.samplers import training_only
-from farzi.data.sketches import agreement
+from farzi.data.sketches import agreement, sketch
 from farzi.errors import FarziError, require
 from farzi.experiments.attacks import attack_strength, verdict_of
 from farzi.experiments.default_teachers import weighted
@@ -45,14 +45,14 @@ def audit_twin(
     numbering: Mapping[Any, int] | None,
     seed: int,
 ) -> dict[str, Any]:
-    """Distil a twin of `summary` from a third of the users, and attack it in three ways."""
+    """Distil a twin of `summary` from a third of the users, and attack its inputs and labels."""
     users = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.train_end >= 2))
     require(
         len(users) >= _GROUPS * _FEWEST_USERS,
         f"An audit needs {_GROUPS * _FEWEST_USERS} sequences, and {dataset.name} has {len(users)}.",
     )
     require(
-        not summary.provenance.get("student"),
+        not summary.manifest.student,
         "An audit cannot hold text out of a pretrained teacher, which may have read it already.",
     )
     members, others, attackers = np.array_split(users, _GROUPS)
@@ -62,14 +62,15 @@ def audit_twin(
         runner = runner_for(training_only(dataset, group))
         models = _teacher_models(summary, runner, teachers, numbering)
         twins.append(_distilled(summary, runner, models, settings))
-    members, others = members[:_MOST_TESTED], others[:_MOST_TESTED]
+    sketched, members, others = members, members[:_MOST_TESTED], others[:_MOST_TESTED]
     tested = training_only(dataset, np.concatenate([members, others]))
     own, reference = _losses(runner_for(tested), twins, seed)
     scores = {
         "inputs": _longest_runs(tested, twins[0]),
         "labels": reference - own,
-        "sketch": agreement(twins[0].source["sketch"], tested),
     }
+    if "sketch" in summary.source:  # The second release stored one.
+        scores["sketch"] = agreement(sketch(training_only(dataset, sketched)), tested)
     attacks = {name: attack_strength(each[members], each[others]) for name, each in scores.items()}
     return {
         "verdict": verdict_of(attacks),
@@ -83,7 +84,7 @@ def audit_twin(
 def _twin_settings(summary: Summary, seed: int) -> Distillation:
     """Return the summary's settings, with what a search chose for it now given."""
     try:
-        stored = {"inputs": "real", **summary.provenance["settings"]}  # The first release's are.
+        stored = dict(summary.manifest.settings)
         stored.update(recipe=StudentRecipe(**stored["recipe"]), seed=seed, quality=None)
         stored.update(refinement=Refinement(**stored["refinement"]), size=str(summary.size))
         settings = Distillation(**{**stored, "rank": summary.encoding["rank"] or stored["rank"]})
@@ -99,14 +100,14 @@ def _teacher_models(
     given: Sequence[ModelSource] | None,
     numbering: Mapping[Any, int] | None,
 ) -> list[ModelFactory]:
-    stored = summary.provenance.get("teachers") or []
+    stored = summary.manifest.teachers
     advice = "Give a function or class make(tokens) that returns a fresh one, as the teacher."
     # A file that names a module must not get it imported.
     require(
-        given or (stored and all(each.get("name") in BUILT_IN for each in stored)),
+        given or (stored and all(each.name in BUILT_IN for each in stored)),
         f"An audit trains teachers without some users, and the summary's are your own. {advice}",
     )
-    sources = list(given or (Architecture(**each) for each in stored))
+    sources = list(given or stored)
     sources = [sources[n % len(sources)] for n in range(max(len(stored), len(sources)))]
     corpus, context = runner.dataset.corpus, full_data_recipe(summary, runner.dataset).context
     models = [ModelFactory.of(m, corpus, context, numbering, runner.own_device) for m in sources]
@@ -124,7 +125,7 @@ def _distilled(
     recipe, masked = full_data_recipe(summary, runner.dataset), runner.dataset.masks_seen("auto")
     recipe = replace(recipe, steps=math.ceil(recipe.steps / _GROUPS))
     teachers = train_teachers(runner, models, recipe, count=1, seed=settings.seed, masked=masked)
-    if len(set(summary.provenance.get("teacher_weights") or ())) > 1:
+    if len(set(summary.manifest.teacher_weights)) > 1:
         teachers = weighted(teachers)
     students = Students.choose(runner, None, recipe.context, default_teachers=True)
     plan = Plan(settings, tuple(range(len(teachers))))

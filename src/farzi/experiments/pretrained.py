@@ -13,6 +13,7 @@ from farzi.models.factory import ModelFactory
 from farzi.models.pretrained import longest_row, width_of
 from farzi.runtime.hub import is_pretrained
 from farzi.scoring.evaluator import Evaluator
+from farzi.summaries.manifest import TokenizerIdentity
 from farzi.summaries.recipe import Recipe
 from farzi.synthesis.settings import Distillation
 from farzi.training.teachers import Teacher
@@ -31,17 +32,18 @@ def pretrained_teacher(teachers: Sequence[object], student: object) -> str | Non
         "A pretrained language model teaches alone: give only one teacher.",
     )
     if names and is_pretrained(student):
-        check_tokenizer(str(student), model_tokenizer(str(names[0])).identity, "the teacher's")
+        identity = TokenizerIdentity(**model_tokenizer(str(names[0])).identity)
+        check_tokenizer(str(student), identity, "the teacher's")
     return str(names[0]) if names else None
 
 
-def check_tokenizer(student: str, identity: object, whose: str) -> None:
+def check_tokenizer(student: str, identity: TokenizerIdentity | None, whose: str) -> None:
     """Refuse a pretrained student whose tokenizer is not the one of this `identity`."""
-    known = identity if isinstance(identity, dict) else {}
+    known = identity or TokenizerIdentity("Farzi numbered the tokens itself", "")
     require(
-        known.get("hash") == model_tokenizer(student).identity["hash"],
+        known.hash == model_tokenizer(student).identity["hash"],
         f"The student {student} has another tokenizer than {whose} "
-        f"({known.get('name', 'Farzi numbered the tokens itself')}), so it would misread every "
+        f"({known.name}), so it would misread every "
         f"token. Distil with {student} as the teacher, or with a model that shares its tokenizer.",
     )
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from farzi.runtime.files import atomic, read_json
+from farzi.runtime.files import as_text, atomic, read_json
 from farzi.scoring.metrics import LANGUAGE, RANKING, share_of
 
 GROUP = ["method", "size", "teacher", "variant", "student_settings"]
@@ -156,9 +156,6 @@ def _title(row: Any) -> str:
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = table.select_dtypes(["string", "object"])
-    safe = {
-        name: text[name].astype("string").str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-        for name in text
-    }
+    safe = {name: text[name].astype("string").map(as_text, na_action="ignore") for name in text}
     with atomic(path) as temporary:
         table.assign(**safe).to_csv(temporary, index=False, float_format="%.8g")

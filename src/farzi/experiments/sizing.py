@@ -124,7 +124,7 @@ class SizeSearch:
     def _attempts(self, wave: Sequence[Distillation]) -> list[Attempt]:
         work, scales = [], lr_scales_of(self.judge)
         for settings in wave:
-            job, described = self.start(settings)
+            job, described, _ = self.start(settings)
             run = partial(_attempt, start=job.run, scales=scales, **self._options())
             cost, code = settings.shape.events, job.code + self.judge.user_code
             own = Job(run, cost, f"{self.judge.name} on {settings.size}", code)
@@ -139,7 +139,13 @@ class SizeSearch:
         for option in (o.scaled(s) for o in options for s in lr_scales_of(self.judge)):
             run = partial(_validated, option=option, checks=CHECKS, **self._options())
             job = Job(run, 1.0, f"{self.judge.name} on the full data", self.judge.user_code)
-            work.append(Work(job, ["judge", self.judge.digest, asdict(option.recipe), self.masked]))
+            work.append(
+                Work(
+                    job,
+                    ["judge", self.judge.digest, asdict(option.recipe), self.masked],
+                    self.judge.identified,
+                )
+            )
         values = [value for value, _ in self.runner.train("students", work)]
         return float(min(values) if metric == "perplexity" else max(values))
 

@@ -1,12 +1,13 @@
 """Preparing data as a summary's source was prepared, and telling whether it is that source."""
 
-from dataclasses import dataclass, replace
+import os
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from farzi.data.dataset import Dataset
-from farzi.data.filters import Filters
 from farzi.data.ingestion import ingest
-from farzi.data.overview import counts_hash
 from farzi.data.readers.reader import as_paths
 from farzi.data.readers.settings import Reading
 from farzi.data.samplers import cut_training_data
@@ -17,20 +18,23 @@ from farzi.experiments.later_logs import LaterLog, later_log
 from farzi.experiments.pretrained import check_tokenizer, reading_for
 from farzi.runtime.hub import is_pretrained
 from farzi.runtime.progress import Notify
+from farzi.runtime.settings import from_json
+from farzi.summaries.manifest import Manifest
 from farzi.summaries.recipe import Recipe
-from farzi.summaries.storage import stored_recipe
 from farzi.summaries.summary import Summary
 
 
 def source_of(summary: Summary, data: Any, reading: Reading | None, notify: Notify) -> Dataset:
-    """Read, filter and split `data` by the summary's provenance, and refuse any other data."""
-    dataset = _Preparation.of(summary, reading).prepared(data, notify)
-    require(
-        _is_source(summary, dataset),
-        f"{dataset.name} is not the summary's source: its ids, its events or its split differ. "
-        f"Give the data that the summary was distilled from ({summary.provenance.get('dataset')}).",
-    )
-    return dataset
+    """Read, filter and split `data` as the summary's source was, and refuse any other data."""
+    manifest = summary.manifest
+    dataset = _prepared(manifest, data, reading, notify)
+    source = _as_source(summary, dataset)
+    if source is None:
+        raise FarziError(
+            f"{dataset.name} is not the summary's source: its ids, its events or its split differ. "
+            "Give the very files that the summary was distilled from."
+        )
+    return source
 
 
 def data_to_score(
@@ -40,79 +44,67 @@ def data_to_score(
 
     A pretrained `student` lends its tokenizer, so that the teacher's need not be at hand.
     """
-    preparation, messages = _Preparation.of(summary, reading), list[str]()
+    manifest, messages = summary.manifest, list[str]()
     if is_pretrained(student):
-        check_tokenizer(str(student), summary.provenance.get("tokenizer"), "the summary's")
-        preparation = replace(preparation, reading=reading_for(str(student), preparation.reading))
-    dataset = preparation.prepared(data, messages.append)
-    later = None
-    if not _is_source(summary, dataset):
-        same_counts = summary.source.get("counts_hash") == counts_hash(dataset)
+        check_tokenizer(str(student), manifest.tokenizer, "the summary's")
+        reading = reading_for(str(student), reading or Reading())
+    dataset = _prepared(manifest, data, reading, messages.append)
+    source, later = _as_source(summary, dataset), None
+    if source is None:
         # The summary's own vocabulary now decides which tokens are kept, and the rest are counted.
-        plain = replace(preparation, filters=Filters(min_length=preparation.filters.min_length))
-        if (plain := replace(plain, share=1.0)) != preparation:
+        plain = replace(manifest.filters, min_count=1, max_vocabulary=None)
+        if plain != manifest.filters:
             messages.clear()
-            dataset = plain.prepared(data, messages.append)
-        later = later_log(summary, dataset, same_counts)
+            dataset = _prepared(replace(manifest, filters=plain), data, reading, messages.append)
+        later = later_log(summary, dataset)
+        source = later.dataset
+    elif misses := int(np.sum(source.missed.get("test", 0))):
+        messages.append(f"{misses:,} test events count as misses: the summary lacks their ids.")
     for message in messages:
         notify(message)
-    return later.dataset if later else dataset, later
+    return source, later
 
 
-@dataclass(frozen=True)
-class _Preparation:
-    """How a summary's source was read, filtered, split and cut."""
-
-    reading: Reading
-    filters: Filters
-    split: Split
-    share: float
-    seed: int
-
-    @classmethod
-    def of(cls, summary: Summary, reading: Reading | None) -> "_Preparation":
-        known = summary.provenance
-        try:
-            stored = dict(known.get("split") or {})
-            share, seed = stored.pop("cut", (1, 0))
-            return cls(
-                reading or Reading(**known.get("reading") or {}),
-                Filters(**known.get("filters") or {}),
-                Split() if stored.get("method") == "given" else Split(**stored),
-                float(share),
-                abs(int(seed)),
-            )
-        except (TypeError, ValueError) as error:
-            reason = str(error).rstrip(".")
-            raise FarziError(f"The summary's provenance cannot be read: {reason}.") from error
-
-    def prepared(self, data: Any, notify: Notify) -> Dataset:
-        paths = as_paths(data)
-        if paths and len(paths) == 1 and (paths[0] / "dataset.json").is_file():
-            dataset = load_dataset(paths[0])
-        else:
-            dataset = ingest(data, self.reading, self.filters, self.split, notify=notify)
-        return cut_training_data(dataset, self.share, self.seed)
+def _prepared(manifest: Manifest, data: Any, reading: Reading | None, notify: Notify) -> Dataset:
+    """Keep rare ids, since the summary's vocabulary tells which of them stayed out."""
+    paths = as_paths(data)
+    if paths and len(paths) == 1 and os.path.isfile(paths[0] / "dataset.json"):  # noqa: PTH113
+        stored = load_dataset(paths[0])
+        require(
+            stored.split.items() <= (manifest.split or stored.split).items(),
+            f"{paths[0]} is split in another way than the summary's source. Give the log itself, "
+            f"{stored.name}, or the data/ingested of the run that made the summary.",
+        )
+        return stored
+    given = manifest.split.get("method") == "given"
+    split = Split() if given else from_json("provenance.split", manifest.split, Split)
+    reading = (reading or Reading()).over(manifest.reading)
+    return ingest(data, reading, replace(manifest.filters, min_users=1), split, notify=notify)
 
 
-def _is_source(summary: Summary, dataset: Dataset) -> bool:
-    same_hash = (summary.provenance.get("data_hash") or dataset.digest) == dataset.digest
-    return same_hash and summary.vocabulary == dataset.corpus.vocabulary
+def _as_source(summary: Summary, dataset: Dataset) -> Dataset | None:
+    """Return the dataset in the summary's own numbering, if it is the summary's source."""
+    manifest = summary.manifest
+    if (dataset.corpus.vocabulary.tokens_for(summary.vocabulary) < 0).sum() > 1:  # `unknown`
+        return None
+    share, seed = [
+        *from_json("provenance.split", manifest.split.get("cut", []), list[float]),
+        1,
+        0,
+    ][:2]
+    own = dataset.in_vocabulary(summary.vocabulary)
+    own = cut_training_data(own, share, abs(int(seed)))
+    return own if own.digest == (manifest.data_hash or own.digest) else None
 
 
 def full_data_recipe(summary: Summary, dataset: Dataset) -> Recipe:
     """Return the recipe of the summary's teachers, or the usual one for such data."""
-    if not (stored := summary.provenance.get("teacher_recipe")):
-        return Recipe.for_data(dataset.train_events, dataset.vocabulary_size)
-    try:
-        return stored_recipe(stored, "teacher_recipe")
-    except FarziError as error:
-        raise FarziError(f"The summary's provenance cannot be read: {error}") from None
+    usual = Recipe.for_data(dataset.train_events, dataset.vocabulary_size)
+    return summary.manifest.teacher_recipe or usual
 
 
 def teachers_validation(summary: Summary, metric: str, masked: bool) -> dict[str, float]:
     """Return the teachers' validation score, if the summary has it under this masking rule."""
-    stored = summary.provenance.get("teachers_validation")
-    usable = isinstance(stored, dict) and stored.get("masked") == masked
-    score = stored.get(metric) if stored and usable else None
+    stored = summary.manifest.teachers_validation
+    score = stored.get(metric) if stored.get("masked") == masked else None
     return {"teachers": score} if isinstance(score, float) else {}

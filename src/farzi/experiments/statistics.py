@@ -62,7 +62,9 @@ def by_popularity(
     positions = start[scores.sequences] + np.arange(len(owner)) - first[owner]
     items = dataset.corpus.tokens[dataset.corpus.offsets[scores.sequences] + positions]
     values, rows = scores.per_target(metric), []
-    for axis, popularity in (("user", positions), ("item", dataset.train_counts[items])):
+    users = np.concatenate([positions, start[scores.missed]])
+    counts = np.pad(dataset.train_counts[items], (0, len(scores.missed)))
+    for axis, popularity in (("user", users), ("item", counts)):
         deciles = _deciles(popularity)
         rows += [(axis, int(d), float(values[deciles == d].mean())) for d in np.unique(deciles)]
     return rows

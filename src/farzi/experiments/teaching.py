@@ -64,7 +64,9 @@ def train_teachers(
             train = partial(_train, factory=factory, recipe=recipe, device=runner.device, **options)
             name = f"teacher {number} {factory.name}"
             job = Job(train, factory.parameters, name, factory.user_code)
-            work.append(Work(job, ["teacher", factory.digest, asdict(recipe), options]))
+            work.append(
+                Work(job, ["teacher", factory.digest, asdict(recipe), options], factory.identified)
+            )
     trained = map(Trajectory.from_tree, runner.train("teachers", work))
     return [Teacher(models[place], brought[place] or next(trained)) for place in places]
 

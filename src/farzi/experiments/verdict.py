@@ -3,9 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from farzi.scoring.metrics import METRIC_NAMES, share_of, signed
+from farzi.summaries.manifest import Manifest
 
 BASELINES = {
     "popularity": "popularity",
@@ -21,12 +21,12 @@ NAMES = {**BASELINES, "untouched": "the untouched model", "head": "the longest s
 _FEW_TARGETS = 100
 
 
-def cautions(provenance: Mapping[str, Any], test_targets: int) -> list[str]:
+def cautions(manifest: Manifest, test_targets: int) -> list[str]:
     """Return the reasons to doubt a summary's test scores, each as a clause."""
     found = []
-    if provenance.get("brought_teachers"):
+    if manifest.brought_teachers:
         found.append("its teacher was trained outside Farzi and may have seen the test events")
-    if not provenance.get("data_hash"):
+    if not manifest.data_hash:
         found.append("it has no data hash, so it may have been made from the test events")
     if test_targets == 1:
         found.append("there is only 1 test event, too few to trust")

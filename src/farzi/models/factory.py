@@ -4,8 +4,8 @@ import copy
 import inspect
 import pkgutil
 import sys
+import uuid
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,16 +15,20 @@ import torch
 from torch import Tensor, nn
 
 from farzi.data.dataset import Corpus
+from farzi.data.passages import model_tokenizer
+from farzi.data.vocabulary import Vocabulary
 from farzi.errors import FarziError, require
 from farzi.models import builtin
 from farzi.models.architecture import BUILT_IN, Architecture
+from farzi.models.identity import identity
 from farzi.models.model import Abilities, Model, scale_dropout
 from farzi.models.numbering import Numbering
 from farzi.models.pretrained import check_language_model, load_language_model
 from farzi.models.trial import behaviour_digest, try_module
-from farzi.runtime.devices import CPU, seeded
+from farzi.runtime.devices import CPU, memory_advice, seeded
 from farzi.runtime.files import settings_digest
 from farzi.runtime.hub import is_pretrained
+from farzi.runtime.memory import allowances
 from farzi.runtime.tensorfiles import tensors_digest
 
 ModelSource = str | Architecture | nn.Module | Callable[..., nn.Module]
@@ -46,6 +50,8 @@ class ModelFactory:
     weights_digest: str = ""
     fixed_weights: bool = False
     """It is true if every copy starts from the same weights, which may be trained ones."""
+    identified: bool = True
+    """It is false if a change to the model could go unseen. Its results are then never cached."""
 
     @classmethod
     def of(
@@ -72,21 +78,28 @@ class ModelFactory:
         if pretrained := is_pretrained(architecture.name):
             check_language_model(architecture.name, corpus.vocabulary, context, device)
         own = None if architecture.name in BUILT_IN or pretrained else numbering
-        numbers = Numbering.of(own, corpus.vocabulary, corpus.special_tokens)
+        numbers = Numbering.of(own, corpus.vocabulary)
         untried = cls(architecture, source, numbers, Abilities(0))
-        with seeded(0, CPU):
+        if untried.built_in:
+            _check_table(len(corpus.vocabulary), architecture.width)
+        with seeded(0, CPU), memory_advice("the number of tokens (--max-vocabulary)"):
             module = untried._module(context, 1.0).to(device)
         abilities = try_module(module, architecture.name, numbers, context)
-        behaviour = behaviour_digest(Model(module, numbers, abilities, context), numbers)
+        if pretrained:
+            abilities = abilities._replace(first_token=model_tokenizer(untried.name).first_token)
+        code = "built in" if untried.built_in else identity(untried._resolved(), module)
+        tried = Model(module, numbers, abilities, context)
+        behaviour = None if untried.built_in or pretrained else behaviour_digest(tried, numbers)
         numbered = tensors_digest([torch.from_numpy(numbers.numbers)])
         weights = tensors_digest(module.parameters())
-        described = [asdict(architecture), numbered, weights, behaviour, _code_of(module)]
+        described = [asdict(architecture), numbered, weights, behaviour, code or uuid.uuid4().hex]
         factory = replace(
             untried,
             abilities=abilities,
             parameters=sum(parameter.numel() for parameter in module.parameters()),
             digest=settings_digest(described),
             weights_digest=weights,
+            identified=code is not None,
         )
         fixed = not factory.built_in and (
             factory.ready_made
@@ -179,7 +192,7 @@ def starting_weights(source: Any, name: str, numbering: Mapping[Any, int]) -> st
     """Hash the weights that a user's model comes with, as far as that can be done without data."""
     if not (is_ready_made(source) or (numbering and not _takes_architecture(source))):
         return ""
-    tokens = Numbering.of(numbering, [*map(str, numbering)], {}).tokens
+    tokens = Numbering.of(numbering, Vocabulary(map(str, numbering))).tokens
     digests = set()
     for seed in range(2):  # Random weights are left out, as they may differ between machines.
         with seeded(seed, CPU):
@@ -241,12 +254,11 @@ def _name_of(model: Any) -> str:
     return f"{named.__module__}:{named.__name__}"
 
 
-def _code_of(module: nn.Module) -> list[str]:
-    """Return the source of the module's classes, as far as it can be read and is the user's."""
-    kinds = dict.fromkeys(base for layer in module.modules() for base in type(layer).__mro__)
-    texts = []
-    for kind in kinds:
-        if kind.__module__.partition(".")[0] not in ("torch", "farzi", "builtins"):
-            with suppress(OSError, TypeError):
-                texts.append(inspect.getsource(kind))
-    return texts
+def _check_table(tokens: int, width: int) -> None:
+    """Refuse at once a model whose table could not even be held with its gradient and Adam's."""
+    for free, source, _ in allowances():
+        require(
+            (needed := 16 * tokens * width) <= free,
+            f"With {tokens:,} tokens this run needs at least {needed / 1e9:,.1f} GB more memory, "
+            f"and {source} leaves {max(free, 0) / 1e9:.1f} GB. Keep fewer (--max-vocabulary).",
+        )

@@ -45,6 +45,8 @@ class Abilities(NamedTuple):
     """This is the most positions that it takes, if it failed on more."""
     width: int = 0
     """This is the size of the states that its head reads, or its outputs if it has no head."""
+    first_token: int | None = None
+    """This is the BOS that a pretrained model needs before each row."""
 
 
 class Predictor(Protocol):
@@ -119,7 +121,13 @@ class Model:
         """
         if self._columns is not None:
             tokens = self._columns.outputs[tokens]
-        return self._run(tokens, weights, None, sparse)
+        if (first := self.abilities.first_token) is None:
+            return self._run(tokens, weights, None, sparse)
+        # A row that has its BOS already is padded on the right instead.
+        has, column = tokens[:, :1] == first, torch.full_like(tokens[:, :1], first)
+        rows = torch.where(has, torch.cat([tokens, column], 1), torch.cat([column, tokens], 1))
+        places = torch.arange(rows.numel(), device=self.device).view_as(rows)[:, :-1] + ~has
+        return self._run(rows, weights, None, sparse).at(places.ravel())
 
     def logits_of_mixtures(
         self, distributions: Tensor, over: Tensor | None, weights: Weights | None = None

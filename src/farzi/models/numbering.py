@@ -1,15 +1,18 @@
 """A model's own numbers for the user's ids."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from farzi.data.dataset import Integers
-from farzi.errors import require
+from farzi.data.vocabulary import Vocabulary
+from farzi.errors import FarziError, require
 from farzi.runtime.files import read_json
 from farzi.runtime.settings import checked
+
+_MOST_OUTPUTS = 100_000_000
 
 
 class Numbering(NamedTuple):
@@ -25,12 +28,7 @@ class Numbering(NamedTuple):
         return cls(np.arange(vocabulary), vocabulary)
 
     @classmethod
-    def of(
-        cls,
-        numbering: Mapping[Any, int] | None,
-        vocabulary: Sequence[str | None],
-        special_tokens: Mapping[str, int],
-    ) -> "Numbering":
+    def of(cls, numbering: Mapping[Any, int] | None, vocabulary: Vocabulary) -> "Numbering":
         """Look every token up in the user's `numbering`, whose keys are compared as text.
 
         A special token goes by `<boundary>`, or by `boundary` unless the data has that word. Ids
@@ -43,8 +41,8 @@ class Numbering(NamedTuple):
         if numbering is None or not len(numbering):
             return cls.in_order(len(vocabulary))
         known = {str(key): _whole(key, number) for key, number in numbering.items()}
-        names = token_names(vocabulary, special_tokens)
-        for name in special_tokens:
+        names = vocabulary.names()
+        for name in vocabulary.special:
             if name in known and name not in vocabulary:
                 known.setdefault(f"<{name}>", known[name])
         missing = [name for name in names if name not in known]
@@ -54,14 +52,7 @@ class Numbering(NamedTuple):
             "which may be that of your model's unknown token.",
         )
         numbers = np.array([known[name] for name in names], dtype=np.int64)
-        require(numbers.min() >= 0, "numbering must not hold negative numbers.")
         return cls(numbers, max(known.values()) + 1)
-
-
-def token_names(vocabulary: Sequence[str | None], special_tokens: Mapping[str, int]) -> list[str]:
-    """Return the user's id for each token, with special tokens written like `<boundary>`."""
-    special = {token: f"<{name}>" for name, token in special_tokens.items()}
-    return [own or special.get(token, "") for token, own in enumerate(vocabulary)]
 
 
 def read_numbering(path: Path) -> dict[str, int]:
@@ -79,4 +70,10 @@ def _whole(key: object, number: Any) -> int:
         number = number.item()
     elif isinstance(number, str) and number.isdecimal():
         number = int(number)
-    return number if type(number) is int else int(checked(f"numbering[{key!r}]", number, int))
+    whole = number if type(number) is int else int(checked(f"numbering[{key!r}]", number, int))
+    if not 0 <= whole < _MOST_OUTPUTS:
+        raise FarziError(
+            f"numbering[{key!r}] is {whole}. Each number must be a row of your model's table: not "
+            f"negative, and below {_MOST_OUTPUTS:,}."
+        )
+    return whole

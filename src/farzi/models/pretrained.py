@@ -1,6 +1,7 @@
 """A Hugging Face causal language model as a teacher or a student."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import nn
@@ -16,11 +17,21 @@ _COPIES_IN_TRAINING = 6  # They are the weights, their gradients, Adam's two, an
 def load_language_model(name: str) -> nn.Module:
     """Load a new copy of `hf:NAME` in float32, which keeps no cache unless it is asked to."""
     # Left to itself, the library may fetch kernels from the hub, and those are remote code too.
-    module: nn.Module = load_part(
-        "AutoModelForCausalLM", name, dtype=torch.float32, use_kernels=False
+    module, loaded = load_part(
+        "AutoModelForCausalLM",
+        name,
+        dtype=torch.float32,
+        use_kernels=False,
+        output_loading_info=True,
     )
-    module.config.use_cache = False  # type: ignore[union-attr]
-    return module
+    missing = sorted(loaded["missing_keys"])
+    require(
+        not missing,
+        f"The checkpoint of {name} lacks {len(missing):,} of its model's weights, such as "
+        f"{missing[:2]}, which would be random. Save the whole model with save_pretrained.",
+    )
+    module.config.use_cache = False
+    return cast(nn.Module, module)
 
 
 def check_language_model(
@@ -54,7 +65,8 @@ def check_language_model(
 
 def longest_row(name: str) -> int | None:
     """Return the most tokens that `hf:NAME` reads at once, if it has such a limit."""
-    return getattr(model_config(name).get_text_config(), "max_position_embeddings", None)
+    longest = getattr(model_config(name).get_text_config(), "max_position_embeddings", None)
+    return longest and longest - (model_tokenizer(name).first_token is not None)
 
 
 def width_of(name: str) -> int:

@@ -50,17 +50,20 @@ def try_module(module: nn.Module, name: str, numbering: Numbering, context: int)
 
 
 def behaviour_digest(model: Model, numbering: Numbering) -> str:
-    """Hash what a model computes with and without dropout, its buffers, and what is frozen.
+    """Hash a model's logits and gradients on a tiny batch, with and without dropout.
 
-    That tells models apart whose code cannot be read, or lies in functions that they call.
+    That tells models apart which differ in what their code reads from files or the environment.
     """
-    module, trial = model.module, _Trial(model.module, "", numbering)
-    frozen = torch.tensor([not parameter.requires_grad for parameter in module.parameters()])
-    results = [frozen, *model.buffers().values()]
-    with _untouched(module), torch.no_grad():
-        for training in (False, True):
+    module, results = model.module, list[Tensor]()
+    tokens = _Trial(module, "", numbering).tokens(min(model.context, _LENGTH))
+    for training in (False, True):
+        with _untouched(module), torch.set_grad_enabled(training):
             module.train(training)
-            results.append(trial.states(model, trial.tokens(min(model.context, 4 * _LENGTH))))
+            results.append(logits := model.logits(tokens[:2]).at(slice(-2, None)).dense())
+            if logits.requires_grad:
+                loss = logits.nan_to_num(0, 0, 0).sin().sum()
+                weights = [*model.trainable().values()]
+                results += torch.autograd.grad(loss, weights, materialize_grads=True)
     return tensors_digest(results)
 
 

@@ -127,13 +127,13 @@ def find_answer(results: Results, share: float, summaries: Path) -> Answer:
     """Choose a summary on validation data, and judge it on test data."""
     test, checked = results.table("test"), choose_summary(results.leading("validation"), share)
     chosen = test.loc[checked.name]
-    provenance = load_summary(summaries / f"{chosen['name']}.safetensors").provenance
-    doubts = cautions(provenance, results.about["test_targets"])
+    manifest = load_summary(summaries / f"{chosen['name']}.safetensors").manifest
+    doubts = cautions(manifest, results.about["test_targets"])
     rows = [row for _, row in test[test["name"].isin([chosen["name"]])].iterrows()]
     verdicts = [_verdict(test, row, results.metric, doubts) for row in rows]
     full = rivals_of(test, chosen)["full"]
     reached, value = bool(checked.share >= share), float(checked[results.metric])
-    return Answer(chosen, full, verdicts, share, reached, originality(provenance), value)
+    return Answer(chosen, full, verdicts, share, reached, originality(manifest), value)
 
 
 def rivals_of(table: pd.DataFrame, summary: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from farzi.experiments.verdict import NAMES
 from farzi.report.answer import Answer, model_search, rivals_of
 from farzi.report.samples import Position
 from farzi.report.templates import render
-from farzi.scoring.metrics import METRIC_NAMES
+from farzi.scoring.metrics import METRIC_NAMES, signed
 
 
 def _by_student(table: pd.DataFrame) -> tuple[list[str], list[dict[str, Any]]]:
@@ -37,6 +37,17 @@ def _standings(results: Results, answer: Answer) -> dict[str, dict[str, Any]]:
         for method, row in {"summary": own, **rivals_of(table, own)}.items():
             standings[names[method]][own.student_settings] = row
     return {title: cells for title, cells in standings.items() if cells}
+
+
+def _behind_equal_cost(results: Results) -> list[str]:
+    """Return the titles of the summaries that lose to the full data at equal cost."""
+    table, metric = results.table(), results.metric
+    pairs = ((row, rivals_of(table, row)) for _, row in table[table.form.notna()].iterrows())
+    return [
+        row.title
+        for row, rivals in pairs
+        if signed(metric, row[metric] - rivals.get("equal-cost", row)[metric]) < 0
+    ]
 
 
 def _layers(results: Results, answer: Answer) -> list[dict[str, Any]]:
@@ -67,7 +78,8 @@ def render_page(
         answer=answer,
         standings=_standings(results, answer),
         metric=results.metric,
-        metrics=results.metrics,
+        metrics=sorted(results.metrics, key=lambda name: name != results.metric),
+        behind=_behind_equal_cost(results),
         names=METRIC_NAMES,
         rows=table.sort_values(
             "events", kind="stable", ascending=False, na_position="first"

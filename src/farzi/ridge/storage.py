@@ -16,7 +16,7 @@ from farzi.errors import FarziError, require
 from farzi.ridge.algebra import Floats
 from farzi.ridge.features import build_network
 from farzi.ridge.settings import FeatureSettings
-from farzi.runtime.files import atomic
+from farzi.runtime.files import atomic, output_path
 
 FORMAT_VERSION = 1
 
@@ -40,16 +40,18 @@ class RidgeSet:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the set as an `.npz` file."""
         fields: dict[str, Any] = {**vars(self), "features": json.dumps(asdict(self.features))}
-        with atomic(Path(path)) as temporary, temporary.open("wb") as file:
+        path = output_path(path, "a distilled set", is_ridge_file)
+        with atomic(path) as temporary, temporary.open("wb") as file:
             np.savez(file, allow_pickle=False, format_version=FORMAT_VERSION, **fields)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "RidgeSet":
         """Read a file that `save` wrote."""
-        (version,) = read_arrays(Path(path), ["format_version"])
+        path = Path(path).expanduser()
+        (version,) = read_arrays(path, ["format_version"])
         require(version <= FORMAT_VERSION, f"{path} has format version {version}. Upgrade Farzi.")
         names = ["x", "y", "alpha", "classes", "features", "seed"]
-        x, y, alpha, classes, features, seed = read_arrays(Path(path), names)
+        x, y, alpha, classes, features, seed = read_arrays(path, names)
         settings = FeatureSettings(**json.loads(str(features)))
         return cls(x, y, float(alpha), classes, settings, int(seed))
 

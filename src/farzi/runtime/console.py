@@ -70,5 +70,10 @@ def plain_errors() -> Iterator[None]:
     except FarziError as error:
         say(f"Error: {error}")
         raise SystemExit(TRY_AGAIN if isinstance(error, PassingFault) else 2) from None
+    except OSError as error:
+        if not error.filename:
+            raise
+        say(f"Error: Cannot use {error.filename}: {error.strerror}.")
+        raise SystemExit(2) from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from torch import Tensor
 from farzi.errors import FarziError, require
 
 CPU = torch.device("cpu")
+ONE_AT_A_TIME = threading.RLock()
+"""Threads share PyTorch's generators and the pool of workers, so they take turns at this lock."""
 
 _FULL = re.compile(r"t allocate|out of memory|_ALLOC_FAILED")
 
@@ -87,7 +90,7 @@ def to_device(array: NDArray[Any], device: torch.device) -> Tensor:
 
 def seed_generators(seed: int, device: torch.device) -> None:
     """Seed PyTorch's default generators for the CPU and for `device`."""
-    torch.default_generator.manual_seed(seed)
+    torch.default_generator.manual_seed(seed := seed % 2**63)
     if device.type == "cuda":
         with torch.cuda.device(device):
             torch.cuda.manual_seed(seed)
@@ -96,7 +99,7 @@ def seed_generators(seed: int, device: torch.device) -> None:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed PyTorch's default generators for the block, then give the caller's state back."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    with ONE_AT_A_TIME, torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         seed_generators(seed, device)
         yield
 

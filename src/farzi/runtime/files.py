@@ -1,49 +1,108 @@
-"""Writing files so that none is ever seen half-written."""
+"""Writing files so that none is seen half-written, and none of the user's is replaced."""
 
 import hashlib
 import json
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from farzi.errors import FarziError
+from farzi.errors import FarziError, require
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, which becomes `path` if the block succeeds."""
-    temporary = path.with_name(f".{os.getpid()}.partial.{path.name}")
+def atomic(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """Yield a temporary path, which becomes `path` if the block succeeds.
+
+    A file that is replaced keeps its mode. A `private` one is for its owner alone.
+    """
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        path = Path(os.path.realpath(path))
+        path.parent.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
+        with _scratch_folder(path) as folder:
+            (temporary := folder / f"partial{path.suffix}").touch()
+            mode = 0o600 if private else (path if path.exists() else temporary).stat().st_mode
             yield temporary
             with temporary.open("r+b") as written:
                 os.fsync(written.fileno())
+            temporary.chmod(mode)
             temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FarziError(f"Cannot write {path}: {reason}.") from error
+
+
+@contextmanager
+def _scratch_folder(path: Path) -> Iterator[Path]:
+    """Lend a hidden folder beside `path`, and remove any that a killed writer of it has left."""
+    from filelock import FileLock  # Reading needs no lock.
+
+    prefix = f".partial-{settings_digest(path.name)}-"
+    for left in path.parent.glob(f"{prefix}*"):
+        with suppress(OSError), FileLock(left / "lock", timeout=0):
+            shutil.rmtree(left)
+    with (
+        tempfile.TemporaryDirectory("", prefix, path.parent, ignore_cleanup_errors=True) as folder,
+        FileLock(Path(folder, "lock")),
+    ):
+        yield Path(folder)
+
+
+def output_path(path: str | PathLike[str], what: str, is_own: Callable[[Path], bool]) -> Path:
+    """Return the path at which to write `what`, or refuse one that would fail or destroy a file.
+
+    Only an earlier output may be replaced, and `is_own` tells whether a file is one.
+    """
+    require(isinstance(path, str | PathLike), f"Give a path, not a {type(path).__name__}.")
+    path = Path(path).expanduser()
+    try:
+        require(not path.is_dir(), f"{path} is a folder: give a file name.")
+        require(
+            not path.exists() or (path.is_file() and (not path.stat().st_size or is_own(path))),
+            f"{path} exists, and is not {what} that Farzi knows. Choose another name or delete it.",
+        )
+        folder = next(parent for parent in path.resolve().parents if parent.exists())
     except OSError as error:
-        raise FarziError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise FarziError(f"Cannot write {path}: {error.strerror}.") from error
+    require(folder.is_dir() and os.access(folder, os.W_OK), f"Cannot write in {path.parent}.")
+    return path
 
 
-def can_write(path: Path) -> bool:
-    """Tell whether this file, and any folders that it needs, could be made."""
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    return folder.is_dir() and os.access(folder, os.W_OK)
+def files_under(folder: Path) -> list[Path]:
+    """List a folder's files at any depth. Linked folders are entered once, and none is skipped."""
+
+    def refuse(error: OSError) -> None:
+        raise FarziError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    found: dict[Path, list[Path]] = {}
+    for root, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = [] if (real := Path(root).resolve()) in found else sorted(folders)
+        found.setdefault(real, [Path(root, name) for name in names])
+    return sorted(file for files in found.values() for file in files)
 
 
 def cache_folder() -> Path:
-    """Return the user's folder for what Farzi downloads, compiles and trains."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "farzi"
+    """Return the user's folder for what Farzi downloads, trains and remembers."""
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "farzi"
+    except RuntimeError:
+        raise FarziError("There is no home folder for a cache: set XDG_CACHE_HOME.") from None
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, *, private: bool = False) -> None:
     """Write a file in UTF-8, atomically."""
-    with atomic(path) as temporary:
+    with atomic(path, private=private) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+def as_text(cell: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
 
 
 def _finite(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Loading the parts of a Hugging Face causal language model, without ever running its own code."""
 
+import os
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,8 +34,10 @@ def model_config(name: str) -> Any:
 
     causal = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
     kinds = config.architectures or [causal or config.model_type]
+    # A model that also reads images is saved under another name than that of its language part.
+    multimodal = kinds[0].endswith("ForConditionalGeneration") and not config.is_encoder_decoder
     require(
-        causal in kinds,
+        causal in kinds or (causal and multimodal),
         f"{name} is a {kinds[0]}, which is not a causal language model. Name one that predicts "
         "the next token, such as hf:distilbert/distilgpt2.",
     )
@@ -47,6 +50,7 @@ def load_part(loader: str, name: str, **options: Any) -> Any:
         find_spec("transformers"),
         f"{name} needs Farzi's `hf` extra: run pip install '.[hf]' in its folder.",
     )
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"  # That would call a service of the hub's.
     import transformers
 
     folder = folder_of(name)

@@ -18,6 +18,7 @@ import torch
 from numpy.typing import NDArray
 
 from farzi.errors import FarziError, PassingFault
+from farzi.runtime.devices import ONE_AT_A_TIME
 from farzi.runtime.processes import follow_parent
 from farzi.runtime.progress import Progress, portion
 
@@ -77,7 +78,8 @@ def run_jobs(
         from joblib.externals.loky.process_executor import TerminatedWorkerError
 
         try:
-            return _run_in_pool(jobs, shares, min(workers, len(jobs)), threads, cards, progress)
+            with ONE_AT_A_TIME:
+                return _run_in_pool(jobs, shares, min(workers, len(jobs)), threads, cards, progress)
         except TerminatedWorkerError as error:
             raise PassingFault(
                 "A worker was killed, perhaps for want of memory. Run the same command to go on, "
@@ -87,7 +89,7 @@ def run_jobs(
             raise FarziError(f"The workers cannot share their data: {error}.") from error
         except (pickle.PicklingError, BrokenExecutor):
             pass
-    with _threads(threads):
+    with ONE_AT_A_TIME, _threads(threads):
         parts = zip(jobs, np.cumsum(shares), shares, strict=True)
         return [job.run(progress=portion(progress, end - part, end)) for job, end, part in parts]
 

@@ -1,7 +1,7 @@
 """How much memory this process may still take, under every limit that is set on it."""
 
 import os
-import resource
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -22,17 +22,18 @@ class Allowance(NamedTuple):
 def allowances() -> Iterator[Allowance]:
     """Yield what the machine, each control group around this process, and `ulimit` leave."""
     resident = _status("VmRSS")
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    yield Allowance(physical - resident, "this machine", True)
+    if hasattr(os, "sysconf"):
+        physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        yield Allowance(physical - resident, "this machine", True)
     for limit in _cgroup_limits():
         yield Allowance(limit - resident, "this container or job", True)
-    for kind, used, source in (
-        (resource.RLIMIT_AS, "VmSize", "ulimit -v"),
-        (resource.RLIMIT_DATA, "VmData", "ulimit -d"),
+    limits = "\n".join(_lines(_PROC / "limits"))
+    for name, used, source in (
+        ("address space", "VmSize", "ulimit -v"),
+        ("data size", "VmData", "ulimit -d"),
     ):
-        limit, _ = resource.getrlimit(kind)
-        if limit != resource.RLIM_INFINITY:
-            yield Allowance(limit - _status(used), source, False)
+        if found := re.search(rf"Max {name} +(\d+)", limits):
+            yield Allowance(int(found[1]) - _status(used), source, False)
 
 
 def _lines(path: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """Keeping work, so that none is done twice: snapshots of running jobs, and a cache of results."""
 
 import os
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,7 +33,9 @@ class Snapshot:
 
     def started(self) -> bool:
         """Tell whether the job, or a part of it, has saved anything."""
-        return self.path is not None and any(self.path.parent.glob(f"{self.path.stem}*"))
+        with suppress(OSError):
+            return self.path is not None and any(self.path.parent.glob(f"{self.path.stem}*"))
+        return False
 
     def load(self) -> Any:
         """Return the saved state, with its tensors on the CPU, or None if there is none."""
@@ -46,7 +49,11 @@ class Snapshot:
     def save(self, tree: Any) -> None:
         """Replace the saved state with `tree`, which is nested lists and dicts of tensors."""
         if self.path is not None:
-            write_tree(self.path, tree)
+            try:
+                write_tree(self.path, tree)
+            except FarziError:  # The work itself needs no snapshot.
+                message = f"Cannot save work in progress in {self.path.parent}; a kill loses it."
+                warnings.warn(message, stacklevel=1)
             self._saved = monotonic()
 
 
@@ -69,7 +76,8 @@ class Cache:
     def save(self, key: str, tree: Any) -> None:
         """Store a result, and make room for it."""
         write_tree(self.folder / f"{key}.safetensors", tree)
-        with suppress(FileNotFoundError):  # Another process is making room too.
+        with suppress(OSError):  # Another process may be making room too.
+            self.folder.chmod(0o700)
             files = [(path.stat(), path) for path in self.folder.glob("*.safetensors")]
             total = 0
             for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):

@@ -17,19 +17,19 @@ from farzi.runtime.files import atomic
 TREE_VERSION = 1
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> None:
-    """Write a safetensors file whose bytes depend on its content alone.
+def write_tensors(
+    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str], *, private: bool = False
+) -> None:
+    """Write a safetensors file with a checksum, whose bytes depend on its content alone.
 
     The library orders metadata at random, so its header is written over with the keys sorted.
     """
-    with atomic(path) as temporary:
-        temporary.touch()
-        mode = temporary.stat().st_mode
+    tensors = _separate(tensors)
+    with atomic(path, private=private) as temporary:
         try:
-            save_file(_separate(tensors), temporary, metadata)
+            save_file(tensors, temporary, {**metadata, "checksum": _checksum(tensors, metadata)})
         except SafetensorError as error:
             raise OSError(0, str(error)) from error
-        temporary.chmod(mode)  # The library's own file is for its owner alone.
         with temporary.open("r+b") as file:
             length = int.from_bytes(file.read(8), "little")
             entries = json.loads(file.read(length))
@@ -40,7 +40,16 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
 
 def encoded_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> int:
     """Return the size of the file that `write_tensors` writes."""
-    return len(save(_separate(tensors), metadata))
+    return len(save(_separate(tensors), {**metadata, "checksum": _checksum({}, {})}))
+
+
+def _checksum(tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str:
+    names = sorted(tensors)
+    shapes = [[name, [*tensors[name].shape]] for name in names]
+    digest = hashlib.sha256(json.dumps([sorted(metadata.items()), shapes]).encode())
+    for name in names:
+        digest.update(_bytes_of(tensors[name]))
+    return digest.hexdigest()
 
 
 def _separate(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -56,8 +65,8 @@ def _separate(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def read_tensors(path: Path, what: str, version: int) -> tuple[dict[str, Tensor], dict[str, str]]:
     """Read the tensors and the metadata of a file that should be a `what` of `version` or older."""
-    require(path.is_file(), f"{path} is not a file: give the path of a {what}.")
     try:
+        require(path.is_file(), f"{path} is not a file: give the path of a {what}.")
         with safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
@@ -71,11 +80,16 @@ def read_tensors(path: Path, what: str, version: int) -> tuple[dict[str, Tensor]
         int(found) <= version,
         f"{path} has format version {found}, and this Farzi reads up to {version}. Upgrade Farzi.",
     )
+    stored = metadata.pop("checksum", None)  # The first two releases wrote none.
+    require(
+        stored is None or stored == _checksum(tensors, metadata),
+        f"{path} is damaged: its checksum does not match. Copy or make it again.",
+    )
     return tensors, metadata
 
 
 def write_tree(path: Path, tree: Any) -> None:
-    """Store nested lists and dicts of tensors, arrays and JSON values."""
+    """Store nested lists and dicts of tensors, arrays and JSON values, for the owner alone."""
     tensors: dict[str, Tensor] = {}
 
     def keep(leaf: Any) -> dict[str, str]:
@@ -84,7 +98,7 @@ def write_tree(path: Path, tree: Any) -> None:
         return {"__tensor__" if isinstance(leaf, Tensor) else "__array__": name}
 
     text = json.dumps(tree, default=keep)
-    write_tensors(path, tensors, {"format_version": str(TREE_VERSION), "tree": text})
+    write_tensors(path, tensors, {"format_version": str(TREE_VERSION), "tree": text}, private=True)
 
 
 def read_tree(path: Path, what: str) -> Any:
@@ -107,6 +121,10 @@ def tensors_digest(tensors: Iterable[Tensor]) -> str:
     digest = hashlib.sha256()
     for tensor in tensors:
         digest.update(f"{tensor.shape} {tensor.dtype}".encode())
-        flat = tensor.detach().cpu().to_dense().contiguous().reshape(-1)
-        digest.update(flat.view(torch.uint8).numpy().data)
+        digest.update(_bytes_of(tensor))
     return digest.hexdigest()[:16]
+
+
+def _bytes_of(tensor: Tensor) -> memoryview:
+    flat = tensor.detach().cpu().to_dense().contiguous()
+    return flat.as_strided([flat.numel()], [1]).view(torch.uint8).numpy().data

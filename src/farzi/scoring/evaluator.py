@@ -58,13 +58,18 @@ class Evaluator:
         self.dataset, self.masked, self.device = dataset, masked, device
         self.metric = headline_metric(dataset.corpus.kind)
         start, self._end = dataset.targets[part]
-        counts = self._end - start
+        counts, missed = self._end - start, dataset.missed.get(part, 0 * start)
         if most_targets is not None and counts.sum() > most_targets:
             order = np.random.default_rng(0).permutation(len(counts))
-            counts[order[np.cumsum(counts[order]) - counts[order] >= most_targets]] = 0
+            kept = np.empty(len(counts), bool)
+            kept[order] = np.cumsum(counts[order]) - counts[order] < most_targets
+            counts, missed = counts * kept, missed * kept
+        self._missed = np.repeat(np.arange(len(missed)), missed)
         self.sequences, self.positions = spans(start, counts)
         self._offsets = dataset.corpus.offsets[self.sequences]
         self._targets = dataset.corpus.tokens[self._offsets + self.positions]
+        self._latest: tuple[int, Integers] = 0, self._targets[:0]
+        """This is how far a long history has been read, and where each token last stood in it."""
 
     @classmethod
     def for_checks(cls, dataset: Dataset, masked: bool, device: torch.device) -> "Evaluator":
@@ -75,10 +80,23 @@ class Evaluator:
         """Return the token just before each target."""
         return self.dataset.corpus.tokens[self._offsets + self.positions - 1]
 
-    def histories(self, targets: Integers) -> tuple[Integers, Integers]:
-        """Return all the events before these targets: each one's place in `targets`, and token."""
-        owner, index = spans(self._offsets[targets], self.positions[targets])
-        return owner, self.dataset.corpus.tokens[index]
+    def histories(self, targets: Integers) -> tuple[Integers, Integers, Integers]:
+        """Return the events before these targets: each one's place in `targets`, token and age.
+
+        A history that is longer than the vocabulary gives each token once, at its latest.
+        """
+        starts, counts = self._offsets[targets], self.positions[targets]
+        tokens, size = self.dataset.corpus.tokens, self.dataset.vocabulary_size
+        parts = [spans(starts, counts * (counts <= size))]
+        for row in np.flatnonzero(counts > size):
+            start, end, (done, latest) = starts[row], starts[row] + counts[row], self._latest
+            if not start < done <= end:
+                done, latest = start, np.full(size, -1)
+            np.maximum.at(latest, tokens[done:end], np.arange(done, end))
+            self._latest, seen = (end, latest), latest[latest >= 0]
+            parts.append((np.full(len(seen), row), seen))
+        owner, index = map(np.concatenate, zip(*parts, strict=True))
+        return owner, tokens[index], (starts + counts)[owner] - index
 
     def score(self, predictor: Predictor) -> Scores:
         """Score a model or an ensemble."""
@@ -107,12 +125,12 @@ class Evaluator:
         for targets, logits in blocks:
             seen = None
             if self.masked:
-                owner, tokens = self.histories(targets)
+                owner, tokens, _ = self.histories(targets)
                 seen = self._tensor(owner), self._tensor(tokens)
             ranks = rank_targets(logits, self._tensor(self._targets[targets]), seen)
             results[:, self._tensor(targets)] = ranks.double()
         rank, auc, loss = results.cpu().numpy()
-        return Scores(self.dataset.corpus.kind, self.sequences, rank, auc, loss)
+        return Scores(self.dataset.corpus.kind, self.sequences, rank, auc, loss, self._missed)
 
     def _windows(self, predictor: Predictor) -> Iterator[tuple[Integers, Integers, Integers]]:
         """Yield some targets, the windows before them, and their places in the flattened windows.

@@ -1,7 +1,7 @@
 """Ranking and language-model metrics over the whole catalogue."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -74,21 +74,34 @@ class Scores:
     rank: Floats
     auc: Floats
     cross_entropy: Floats
+    missed: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+    """These are the sequences of further targets that no model can give. They rank last, and have
+    no cross-entropy."""
+
+    @property
+    def targets(self) -> int:
+        """Return the number of targets."""
+        return len(self.sequences) + len(self.missed)
 
     def per_target(self, metric: str) -> Floats:
         """Return a metric for each target. Rates are in percent, and AUC runs from 0 to 1."""
-        if metric in ("auc", "cross_entropy"):
-            return self.auc if metric == "auc" else self.cross_entropy
+        if metric == "cross_entropy":
+            return self.cross_entropy
+        if metric == "auc":
+            return np.pad(self.auc, (0, len(self.missed)))
+        rank = np.pad(self.rank, (0, len(self.missed)), constant_values=np.inf)
         if metric == "mrr":
-            return 100 / self.rank
+            return 100 / rank
         name, _, cutoff = ("hr_at_1" if metric == "accuracy" else metric).partition("_at_")
-        gain = 100 / np.log2(self.rank + 1) if name == "ndcg" else 100.0
-        return np.where(self.rank <= int(cutoff), gain, 0.0)
+        gain = 100 / np.log2(rank + 1) if name == "ndcg" else 100.0
+        return np.where(rank <= int(cutoff), gain, 0.0)
 
     def per_sequence(self, metric: str) -> Floats:
         """Return the mean over each user's, or each sentence's, targets."""
-        _, owner, counts = np.unique(self.sequences, return_inverse=True, return_counts=True)
-        return np.bincount(owner, self.per_target(metric)) / counts
+        values = self.per_target(metric)
+        sequences = np.concatenate([self.sequences, self.missed])[: len(values)]
+        _, owner, counts = np.unique(sequences, return_inverse=True, return_counts=True)
+        return np.bincount(owner, values) / counts
 
     def value(self, metric: str) -> float:
         """Return a metric over all users, or for text over all tokens."""

@@ -69,8 +69,7 @@ class Rules:
         weights = np.tile(smoothing * self._popularity, (len(rows), 1))
         weights[owner, self._pairs[index] % self._size] += self._counts[index]
         if recent:
-            owner, tokens = evaluator.histories(rows)
-            age = np.cumsum(evaluator.positions[rows])[owner] - np.arange(len(owner))  # from 1
+            owner, tokens, age = evaluator.histories(rows)
             lifted = weights.max(axis=1)[owner] * (1 + 1 / age)
             np.maximum.at(weights, (owner, tokens), lifted.astype(weights.dtype))
         return torch.from_numpy(weights).log_()

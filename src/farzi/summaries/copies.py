@@ -1,25 +1,24 @@
 """Measuring how much of a summary's inputs is real data."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from farzi.data.dataset import Dataset, Integers
-from farzi.data.runs import COPIED_RUN, Hashes, RealRuns, among, run_hashes, runs_in
+from farzi.data.runs import COPIED_RUN, Hashes, RealRows, among, run_hashes, runs_in
 from farzi.data.samplers import Windows, WindowSampler, training_events
+from farzi.summaries.manifest import ChanceMatches, Manifest
 from farzi.summaries.summary import Summary
 
 _HELD_OUT_RUNS = 20_000
 
 
 def copied_share(dataset: Dataset, summary: Summary) -> float:
-    """Return the share of the summary's runs of eight inputs that occur in the training data.
-
-    It is 0 where the sequences are too short to hold such a run.
-    """
-    runs = runs_of(summary, COPIED_RUN)
-    return float(RealRuns(dataset).holds(runs).mean()) if len(runs) else 0.0
+    """Return the share of the summary's rows that copy real data, as `RealRows` defines that."""
+    rows = summary.in_rows(summary.recipe.context)
+    tokens, lengths = summary.inputs().cpu().numpy(), summary.lengths.cpu().numpy()
+    copies = RealRows(dataset, rows.size.length).copied(tokens, lengths)
+    return int(copies.sum()) / int(rows.lengths.count_nonzero())
 
 
 def chance_matches(dataset: Dataset, summary: Summary) -> dict[str, Any]:
@@ -49,30 +48,22 @@ def chance_matches(dataset: Dataset, summary: Summary) -> dict[str, Any]:
     }
 
 
-def copies_sentence(copied: float, matches: Mapping[str, Any]) -> str:
+def copies_sentence(copied: float, matches: ChanceMatches) -> str:
     """Put what `copied_share` and `chance_matches` found into words."""
-    text = f"{copied:.1%} of its runs of eight inputs occur in the training data"
-    if matches["length"] < COPIED_RUN:
-        text = (
-            f"Its rows are only {matches['length']} long, and {matches['summary']:.1%} of them "
-            "occur in the training data"
-        )
-    held_out = matches["held_out"]
+    share = f"{max(copied, 0.001):.1%} of its rows copy" if copied else "None of its rows copies"
+    others = "" if matches.held_out is None else f", as do {matches.held_out:.1%} of a new user's"
     return (
-        f"{text}; for users held out of it, {held_out:.1%} do."
-        if held_out is not None
-        else f"{text}."
+        f"{share} one user's events. {matches.summary:.1%} of its runs of {matches.length} occur "
+        f"in the training data{others}."
     )
 
 
-def originality(provenance: Mapping[str, Any]) -> str:
-    """Say whether a summary holds real sequences, from the check that its provenance records."""
-    if provenance.get("settings", {}).get("inputs") != "generated":
+def originality(manifest: Manifest) -> str:
+    """Say how far a summary's inputs are real, from the check that its manifest records."""
+    if manifest.settings.get("inputs") != "generated" or not manifest.chance_matches:
         return "It holds, or starts from, real sequences."
-    found = copies_sentence(provenance["copied"], provenance["chance_matches"])
-    if provenance["copied"]:
-        return f"Its inputs are generated, but not every real run could be avoided: {found}"
-    return f"It holds no real sequence. {found}"
+    found = copies_sentence(manifest.copied or 0, manifest.chance_matches)
+    return f"Its inputs are generated. {found}"
 
 
 def runs_of(summary: Summary, length: int) -> Hashes:

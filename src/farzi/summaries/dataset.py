@@ -50,7 +50,7 @@ class SummaryDataset(Dataset[tuple[Tensor, Any]]):
         self.summary = summary = as_summary(summary)
         self._rows = summary.in_rows(summary.recipe.context).to("cpu", torch.float32)
         self._used = torch.nonzero(self._rows.lengths > (self._rows.tokens is None))[:, 0]
-        numbers, most = Numbering.of(numbering, summary.vocabulary, summary.special_tokens)
+        numbers, most = Numbering.of(numbering, summary.vocabulary)
         self._numbers, self.tokens = torch.from_numpy(numbers), tokens or most
         require(
             numbers.max() < self.tokens,

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from os import PathLike
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -18,8 +19,8 @@ import torch
 from numpy.typing import NDArray
 
 from farzi.data.dataset import Integers, spans
-from farzi.errors import require
-from farzi.runtime.files import atomic, write_text
+from farzi.errors import FarziError, require
+from farzi.runtime.files import as_text, atomic, cache_folder, file_digest, output_path, write_text
 from farzi.runtime.settings import checked
 from farzi.summaries.storage import SummarySource, as_summary
 from farzi.summaries.summary import Summary
@@ -29,6 +30,7 @@ ROWS_A_POSITION = 100
 MOST_ROWS = 1_000_000_000
 
 _BATCH_ROWS = 20_000
+_CSV_START = b'"row","prefix","target"\n0,"'
 _SCHEMA = pa.schema({"row": pa.int64(), "prefix": pa.list_(pa.string()), "target": pa.string()})
 
 
@@ -49,7 +51,7 @@ def export(
         >>> farzi.export(summary, "rows.csv", rows=1000)
         1000
     """
-    out = Path(out).expanduser()
+    summary, out = as_summary(summary), output_path(out, "an earlier export", is_export_file)
     rows = checked("rows", rows, int | None)
     require(checked("seed", seed, int) >= 0, "seed must not be negative.")
     require(
@@ -57,10 +59,10 @@ def export(
         f"{out}: end it .parquet, .csv or .inter; or .jsonl for text.",
     )
     require(rows is None or 0 < rows <= MOST_ROWS, f"rows must lie from 1 to {MOST_ROWS:,}.")
-    summary = as_summary(summary)
     if out.suffix == ".jsonl":
         lines = [json.dumps({"text": text}) + "\n" for text in islice(texts_of(summary), rows)]
         write_text(out, "".join(lines))
+        _remember(out)
         return len(lines)
     names = summary.token_names()
     spaced = [
@@ -71,24 +73,31 @@ def export(
         f"{out.suffix} files part a prefix with spaces, which ids such as {spaced[:1]} would "
         "break. Export to .parquet.",
     )
-    formulas = [name for name in names if re.match(r"[=@]|[-+](?![\d.]*$)", name)]
-    if formulas and out.suffix != ".parquet":
+    names, written = [*map(as_text, names)] if out.suffix == ".csv" else names, 0
+    if quoted := sorted(set(names) - set(summary.token_names())):
         warnings.warn(
-            f"{out} keeps ids exact, and a spreadsheet would run {formulas[0]!r} as a formula. "
-            "Give the file to a trainer, or import its columns as text.",
+            f"{len(quoted):,} ids start with an apostrophe in {out}, as {quoted[0]}, so that no "
+            "spreadsheet runs them as formulas. A .parquet export keeps ids exact.",
             stacklevel=2,
         )
-    written = 0
-    with atomic(out) as temporary, _open(temporary) as writer:
-        for batch in draw_rows(summary, rows, seed):
+    with (
+        atomic(out) as temporary,
+        temporary.open("wb") as file,
+        _writer(file, out.suffix) as writer,
+    ):
+        for batch in draw_rows(summary, rows, seed, names):
             writer.write(batch if out.suffix == ".parquet" else _flat(batch, out.suffix))
             written += len(batch)
+    if out.suffix == ".inter":
+        _remember(out)
     return written
 
 
-def draw_rows(summary: Summary, rows: int | None, seed: int) -> Iterator[pa.RecordBatch]:
+def draw_rows(
+    summary: Summary, rows: int | None, seed: int, ids: list[str]
+) -> Iterator[pa.RecordBatch]:
     """Yield the rows in batches. A tied summary has no tokens, so its prefixes are drawn too."""
-    names = pa.array(summary.token_names(), pa.string())
+    names = pa.array(ids, pa.string())
     summary = summary.in_rows(summary.recipe.context).to("cpu", torch.float32)
     random, tied = np.random.default_rng(seed), summary.tokens is None
     lengths = np.maximum(summary.lengths.numpy() - tied, 0)
@@ -116,19 +125,26 @@ def draw_rows(summary: Summary, rows: int | None, seed: int) -> Iterator[pa.Reco
 
 
 def is_export_file(path: Path) -> bool:
-    """Tell from its columns whether a file is one that `export` wrote.
+    """Tell whether a file is one that `export` wrote.
 
-    Plain text never counts as one, since a user's own texts look just the same.
+    A user's own texts and RecBole files look just like exports, so those are known by their hashes.
     """
-    if path.suffix == ".jsonl":
-        return False
-    if path.suffix == ".parquet":
-        with suppress(pa.ArrowException):
-            return bool(pq.read_schema(path).names == _SCHEMA.names)
-        return False
-    with path.open("rb") as file:
-        header = file.readline(200).strip().replace(b'"', b"")
-    return re.split(b"[,\t]", header) == [name.encode() for name in _flat_schema(path.suffix).names]
+    with path.open("rb") as file, suppress(pa.ArrowException, FarziError):
+        if path.suffix == ".parquet":
+            return bool(pq.read_schema(file).equals(_SCHEMA))
+        if path.suffix == ".csv":
+            return file.read(len(_CSV_START)) == _CSV_START
+        return _receipt(path).exists()
+    return False
+
+
+def _receipt(path: Path) -> Path:
+    return cache_folder() / "exports" / file_digest(path)
+
+
+def _remember(path: Path) -> None:
+    with suppress(FarziError):  # With no receipt, the file is merely never replaced.
+        write_text(_receipt(path), "")
 
 
 def _draw(cumulative: NDArray[np.float64], count: int, random: np.random.Generator) -> Integers:
@@ -149,9 +165,9 @@ def _flat_schema(suffix: str) -> pa.Schema:
     return pa.schema(zip(names, [pa.int64(), pa.string(), pa.string()], strict=True))
 
 
-def _open(path: Path) -> "pq.ParquetWriter | pyarrow.csv.CSVWriter":
-    if path.suffix == ".parquet":
-        return pq.ParquetWriter(path, _SCHEMA)
+def _writer(file: IO[bytes], suffix: str) -> "pq.ParquetWriter | pyarrow.csv.CSVWriter":
+    if suffix == ".parquet":
+        return pq.ParquetWriter(file, _SCHEMA)
     plain = {"delimiter": "\t", "quoting_style": "none", "quoting_header": "none"}
-    options = pyarrow.csv.WriteOptions(**plain if path.suffix == ".inter" else {})
-    return pyarrow.csv.CSVWriter(path, _flat_schema(path.suffix), write_options=options)
+    options = pyarrow.csv.WriteOptions(**plain if suffix == ".inter" else {})
+    return pyarrow.csv.CSVWriter(file, _flat_schema(suffix), write_options=options)

@@ -1,7 +1,8 @@
 """The summary file: one safetensors file, readable without this package."""
 
 import json
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
+from operator import methodcaller
 from os import PathLike
 from pathlib import Path
 
@@ -10,7 +11,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from farzi.data.vocabulary import Vocabulary
 from farzi.errors import FarziError, require
+from farzi.runtime.files import output_path
+from farzi.runtime.settings import from_json
 from farzi.runtime.tensorfiles import encoded_bytes, read_tensors, write_tensors
 from farzi.summaries.quantized import INT8_FACTORS, Int8Targets
 from farzi.summaries.recipe import Recipe
@@ -30,7 +34,7 @@ _JSON_KEYS = ("vocabulary", "special_tokens", "recipe", "provenance", "temperatu
 
 
 def save_summary(summary: Summary, path: str | PathLike[str]) -> None:
-    """Write a summary file. An existing one is replaced only once the new one is whole.
+    """Write a summary file. It replaces only another summary, and only once it is whole.
 
     The same summary always gives the same bytes.
 
@@ -39,7 +43,8 @@ def save_summary(summary: Summary, path: str | PathLike[str]) -> None:
         >>> farzi.load_summary("copy.safetensors").size == summary.size
         True
     """
-    write_tensors(Path(path).expanduser(), *_contents(summary))
+    require(isinstance(summary, Summary), "save_summary takes the summary first, then the path.")
+    write_tensors(output_path(path, "a summary", is_summary_file), *_contents(as_summary(summary)))
 
 
 def file_bytes(summary: Summary) -> int:
@@ -66,13 +71,20 @@ def _contents(summary: Summary) -> tuple[dict[str, Tensor], dict[str, str]]:
         "format_version": str(FORMAT_VERSION),
         "form": summary.form,
         "temperature": repr(1.0 if sparse else summary.temperature),
-        **{key: json.dumps(value, separators=(",", ":")) for key, value in structured.items()},
+        **{key: _as_json(key, value) for key, value in structured.items()},
     }
     if len(json.dumps(metadata)) > _HEADER_BYTES:
         text = bytearray(metadata.pop("vocabulary"), "ascii")
         tensors["vocabulary"] = torch.from_numpy(np.frombuffer(text, np.uint8))
         features.append(VOCABULARY_TENSOR)
     return tensors, {**metadata, "requires": json.dumps(features)}
+
+
+def _as_json(key: str, value: object) -> str:
+    try:
+        return json.dumps(value, separators=(",", ":"), default=methodcaller("tolist"))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise FarziError(f"The summary's {key} must hold only what JSON can: {error}.") from error
 
 
 def _narrowed(indices: Tensor) -> Tensor:
@@ -133,7 +145,8 @@ def _assemble(tensors: dict[str, Tensor], metadata: dict[str, str], features: se
             parsed[key] = json.loads(metadata[key])
         except ValueError as error:
             raise FarziError(f"its {key} cannot be read.") from error
-    parsed["recipe"] = stored_recipe(parsed["recipe"], "recipe")
+    parsed["recipe"] = from_json("recipe", parsed["recipe"], Recipe)
+    require(isinstance(parsed["vocabulary"], list), "its vocabulary is not a list.")
     tokens = tensors["tokens"] if metadata["form"] == "labelled" else None
     temperature = parsed.pop("temperature")
     if SPARSE_TARGETS in features:
@@ -145,26 +158,12 @@ def _assemble(tensors: dict[str, Tensor], metadata: dict[str, str], features: se
     return _checked(Summary(lengths=tensors["lengths"], tokens=tokens, targets=targets, **parsed))
 
 
-def stored_recipe(stored: object, name: str) -> Recipe:
-    """Read a recipe from a summary's metadata. A later release's further keys are passed over."""
-    if not isinstance(stored, dict):
-        raise FarziError(f"its {name} is not a JSON object.")
-    known = {field.name for field in fields(Recipe)}
-    try:
-        return Recipe(**{key: value for key, value in stored.items() if key in known})
-    except FarziError as error:
-        raise FarziError(f"in its {name}, {error}") from None
-
-
 def _checked(summary: Summary) -> Summary:
     """Refuse a summary whose parts do not fit, and give the others their usual types."""
     summary.targets.check()
     require(summary.tokens is not None or not summary.top, "a tied summary cannot be sparse.")
     size, count, ids = summary.size, summary.targets.vocabulary_size, summary.vocabulary
-    require(
-        isinstance(ids, list) and len(ids) == count,
-        f"its vocabulary does not name the decoder's {count} columns.",
-    )
+    require(len(ids) == count, f"its vocabulary does not name the decoder's {count} columns.")
     require(set(map(type, ids)) <= {str, int, type(None)}, "its vocabulary holds other than ids.")
     require(
         isinstance(summary.special_tokens, dict)
@@ -172,6 +171,13 @@ def _checked(summary: Summary) -> Summary:
         "its special_tokens do not name columns of its decoder.",
     )
     require(isinstance(summary.provenance, dict), "its provenance is not a JSON object.")
+    named = [str(name) for name in ids if name is not None]
+    require(len(set(named)) == len(named), "its vocabulary holds an id twice.")
+    nameless = {token for token, name in enumerate(ids) if name is None}
+    require(  # A pretrained tokenizer may skip numbers.
+        nameless <= set(summary.special_tokens.values()) or "tokenizer" in summary.provenance,
+        "its vocabulary lacks an id.",
+    )
     lengths, tokens = summary.lengths, summary.tokens
     require(
         _are_indices(lengths, size[:1], size.length + 1)
@@ -186,7 +192,7 @@ def _checked(summary: Summary) -> Summary:
         summary,
         lengths=lengths.long(),
         tokens=None if tokens is None else tokens.long(),
-        vocabulary=[None if name is None else str(name) for name in ids],
+        vocabulary=Vocabulary(None if name is None else str(name) for name in ids),
     )
 
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from farzi.data.sizes import Size
+from farzi.data.vocabulary import Vocabulary
 from farzi.errors import FarziError, require
-from farzi.models.numbering import token_names
 from farzi.runtime.tensorfiles import tensors_digest
+from farzi.summaries.manifest import Manifest
 from farzi.summaries.quantized import Int8Targets
 from farzi.summaries.recipe import Recipe
 from farzi.summaries.sparse import SparseTargets
@@ -48,7 +49,7 @@ class Summary:
     targets: Targets
     lengths: Tensor
     tokens: Tensor | None
-    vocabulary: list[str | None] = field(repr=False)
+    vocabulary: Vocabulary = field(repr=False)
     special_tokens: dict[str, int]
     recipe: Recipe
     provenance: dict[str, Any] = field(repr=False)
@@ -77,7 +78,7 @@ class Summary:
             targets=targets,
             lengths=lengths,
             tokens=tokens,
-            vocabulary=vocabulary or [],
+            vocabulary=Vocabulary(vocabulary or [], special_tokens),
             special_tokens=special_tokens or {},
             recipe=recipe or Recipe(),
             provenance=provenance or {},
@@ -149,6 +150,11 @@ class Summary:
         stored = self.provenance.get("source")
         return stored if isinstance(stored, dict) else {}
 
+    @property
+    def manifest(self) -> Manifest:
+        """Return its provenance, checked and with types."""
+        return Manifest.of(self.provenance)
+
     def digest(self) -> str:
         """Return a hash of what a student sees."""
         tensors = [*self.targets.tensors().values(), self.lengths]
@@ -158,7 +164,7 @@ class Summary:
 
     def token_names(self) -> list[str]:
         """Return the user's id for each token, with special tokens written like `<boundary>`."""
-        return token_names(self.vocabulary, self.special_tokens)
+        return self.vocabulary.names()
 
     def in_rows(self, context: int) -> "Summary":
         """Return the same positions, with each sequence cut into rows that fit `context`."""

@@ -21,7 +21,7 @@ def texts_of(summary: Summary) -> Iterator[str]:
 
 def readable_tokens(summary: Summary) -> list[str]:
     """Return each token's name. A pretrained model's is its text, quoted so that spaces show."""
-    if not summary.provenance.get("tokenizer"):
+    if not summary.manifest.tokenizer:
         return summary.token_names()
     write = _writer(summary)
     return [json.dumps(write([name]), ensure_ascii=False) for name in summary.token_names()]
@@ -29,8 +29,8 @@ def readable_tokens(summary: Summary) -> list[str]:
 
 def _writer(summary: Summary) -> Callable[[list[str]], str]:
     """Return what joins tokens. A pretrained model's way is stored, so no download is needed."""
-    if not (identity := summary.provenance.get("tokenizer")):
-        name = (summary.provenance.get("reading") or {}).get("tokenizer", "word")
+    if not (identity := summary.manifest.tokenizer):
+        name = summary.manifest.reading.tokenizer
         require(
             "boundary" in summary.special_tokens and name in ("word", "character"),
             "Only a summary of words, of characters or of an hf: model's tokens can be written as "
@@ -41,7 +41,7 @@ def _writer(summary: Summary) -> Callable[[list[str]], str]:
         from tokenizers import Tokenizer
 
         empty = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
-        decoder = Tokenizer.from_str(json.dumps({"model": empty, "decoder": identity["decoder"]}))
+        decoder = Tokenizer.from_str(json.dumps({"model": empty, "decoder": identity.decoder}))
     except Exception as error:  # The library raises nothing more specific.
         raise FarziError(
             f"Cannot rebuild the summary's tokenizer ({error}). It needs Farzi's `hf` extra."

@@ -127,7 +127,6 @@ def _provenance(
     dataset: Dataset, teachers: Sequence[Teacher], settings: Distillation, history: History
 ) -> dict[str, Any]:
     return {
-        "dataset": dataset.name,
         "data_hash": dataset.digest,
         "split": dataset.split,
         **{key: dataset.origin.get(key) for key in ("reading", "filters")},

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from farzi.data.dataset import Dataset, Integers
-from farzi.data.runs import RealRuns
+from farzi.data.runs import RealRows
 from farzi.data.sizes import Size
 from farzi.models.model import Predictor
 from farzi.runtime.devices import to_device
@@ -31,8 +31,8 @@ def generate_inputs(
 ) -> Integers:
     """Return tokens of this size, in which each sequence is rows of `length`, end to end.
 
-    Rows that hold a real run of eight, alone or with their neighbours, are drawn again. That can
-    fail only where the data has so few tokens that nearly every run is real.
+    Rows that copy real data are drawn again. That can fail only where the data has so few tokens
+    that nearly every run is real.
     """
     each = -(-size.length // length)
     places = np.arange(each * length).reshape(each, length) < size.length
@@ -43,8 +43,7 @@ def generate_inputs(
     for turn in range(_ROUNDS):
         writer.write(rows, again, silent if turn else progress)
         writer.fill_gaps(rows)
-        sequences, starts = np.nonzero(writer.real.found(tokens))
-        again = np.unique(sequences * each + (starts + writer.real.length - 1) // length)
+        again = np.flatnonzero(writer.real.copied(tokens, np.full(len(tokens), size.length)))
         if not len(again):
             break
         writer.take_back(rows, again)
@@ -67,10 +66,10 @@ class Writer:
         seed: int,
         device: torch.device,
     ) -> None:
-        self.real = RealRuns(dataset)
+        self.real = RealRows(dataset, used.shape[1])
         self._teachers, self._used, self._device = teachers, used, device
         self._random = np.random.default_rng([seed, 3])
-        self._boundary = dataset.corpus.special_tokens.get("boundary")
+        self._boundary = dataset.corpus.vocabulary.special.get("boundary")
         self._text = dataset.corpus.kind == "text"
         rates = np.zeros(used.shape[1]) if self._text else repeat_rates(dataset, used.shape[1])
         self._repeats = self._random.random(used.shape) < rates
@@ -151,8 +150,7 @@ class Writer:
         for _ in range(_REDRAWS):
             own = logits if len(waiting) == len(chosen) else logits[waiting]
             rows[chosen[waiting], place] = self._sample(own)
-            last = rows[chosen[waiting], max(0, place + 1 - self.real.length) : place + 1]
-            waiting = waiting[self.real.found(last).any(axis=1)]
+            waiting = waiting[self.real.copy_ends(rows[chosen[waiting], : place + 1])[:, -1]]
             if not len(waiting):
                 break
             logits[waiting, rows[chosen[waiting], place]] = -1e4

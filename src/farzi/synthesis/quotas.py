@@ -15,8 +15,8 @@ _FLATTENING = 0.75
 def token_counts(dataset: Dataset) -> NDArray[np.float64]:
     """Return the training counts. One boundary stands between two sentences, so it counts half."""
     counts = dataset.train_counts.astype(np.float64)
-    if "boundary" in dataset.corpus.special_tokens:
-        counts[dataset.corpus.special_tokens["boundary"]] /= 2
+    if "boundary" in dataset.corpus.vocabulary.special:
+        counts[dataset.corpus.vocabulary.special["boundary"]] /= 2
     return counts
 
 

@@ -76,7 +76,7 @@ def start_summary(
         tokens if settings.form == "labelled" else None,
         settings.temperature,
         dataset.corpus.vocabulary,
-        dataset.corpus.special_tokens,
+        dataset.corpus.vocabulary.special,
         settings.student_recipe(dataset.vocabulary_size),
     )
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from farzi.data.dataset import Dataset
-from farzi.data.runs import RealRuns
+from farzi.data.dataset import Dataset, Integers
+from farzi.data.runs import RealRows
 from farzi.models.model import Model
 from farzi.runtime.progress import Progress, portion
 from farzi.runtime.snapshots import Snapshot
@@ -31,17 +31,23 @@ def written_summary(
     assert settings.top
     size, length = settings.shape, settings.recipe.row_length(settings.shape)
     count = size.sequences * -(-size.length // length)
+    first = teacher.abilities.first_token
     if settings.inputs == "real":
         rows, real = fold(choose_events(dataset, settings), length), None
     else:
-        rows, real = torch.zeros(count, length, dtype=torch.long), RealRuns(dataset)
-        rows[:, 0] = _first_tokens(dataset, count, settings.seed)
+        rows, real = torch.zeros(count, length, dtype=torch.long), RealRows(dataset, length)
+        others = np.arange(dataset.vocabulary_size) != first
+        rows[:, 0] = _first_tokens(dataset.train_counts * others, count, settings.seed)
+    given = 1  # This many tokens of a row are not drawn from the teacher.
+    if first is not None:
+        shifted = torch.cat([torch.full_like(rows[:, :1], first), rows[:, :-1]], dim=1)
+        rows, given = torch.where(rows[:, :1] == first, rows, shifted), 2
     batches, parts = rows.split(min(max(_BATCH_POSITIONS // length, 1), _MOST_ROWS)), []
     for number, batch in enumerate(batches):
         if not (saved := snapshot.part(number).load()):
             random = np.random.default_rng([settings.seed, 4, number])
             own = portion(progress, number / len(batches), (number + 1) / len(batches))
-            choose = _Drawing(real, random) if real else None
+            choose = _Drawing(real, random, given) if real else None
             targets = _write(teacher, batch, dataset.vocabulary_size, settings.top, choose, own)
             snapshot.part(number).save(saved := {"rows": batch, "targets": vars(targets)})
         batch.copy_(saved["rows"])
@@ -54,31 +60,31 @@ def written_summary(
         lengths=torch.full((size.sequences,), size.length),
         tokens=unfolded(rows),
         vocabulary=dataset.corpus.vocabulary,
-        special_tokens=dataset.corpus.special_tokens,
+        special_tokens=dataset.corpus.vocabulary.special,
         targets=SparseTargets.joined(parts).rearranged(unfolded),
     )
     return replace(summary, recipe=settings.student_recipe(dataset.vocabulary_size))
 
 
-def _first_tokens(dataset: Dataset, count: int, seed: int) -> Tensor:
-    random, cumulative = np.random.default_rng([seed, 5]), np.cumsum(dataset.train_counts)
+def _first_tokens(counts: Integers, count: int, seed: int) -> Tensor:
+    random, cumulative = np.random.default_rng([seed, 5]), np.cumsum(counts)
     points = (random.permutation(count) + random.random()) / count * cumulative[-1]
     return torch.from_numpy(np.searchsorted(cumulative, points, side="right"))
 
 
 class _Drawing:
-    """Draws the last token of each row, and again wherever that would complete a real run."""
+    """Draws the last token of each row, and again wherever that would complete a copy."""
 
-    def __init__(self, real: RealRuns, random: np.random.Generator) -> None:
-        self._real, self._random = real, random
+    def __init__(self, real: RealRows, random: np.random.Generator, given: int) -> None:
+        self._real, self._random, self._given = real, random, given
 
     def __call__(self, rows: Tensor, chances: Tensor) -> None:
         tokens, waiting = rows.numpy(), np.arange(len(rows))
-        for _ in range(_REDRAWS):
+        for _ in range(_REDRAWS if rows.shape[1] > self._given else 0):
             cumulative = chances[waiting].double().cumsum(dim=1)
             points = torch.from_numpy(1 - self._random.random((len(waiting), 1)))
             tokens[waiting, -1] = torch.searchsorted(cumulative, points * cumulative[:, -1:])[:, 0]
-            waiting = waiting[self._real.found(tokens[waiting, -self._real.length :]).any(axis=1)]
+            waiting = waiting[self._real.copy_ends(tokens[waiting])[:, -1]]
             if not len(waiting):
                 break
             chances[waiting, tokens[waiting, -1]] = 0

@@ -67,7 +67,7 @@ def train(
     require(checked("seed", seed, int) >= 0, "seed must not be negative.")
     summary = as_summary(summary)
     recipe = checked("recipe", recipe, Recipe | None) or summary.recipe
-    numbers = Numbering.of(numbering, summary.vocabulary, summary.special_tokens)
+    numbers = Numbering.of(numbering, summary.vocabulary)
     context = min(recipe.context, summary.context)
     abilities = try_module(model, type(model).__name__, numbers, context)
     check_reads(summary, abilities, type(model).__name__)
@@ -92,7 +92,7 @@ def step_loss(
     model: Model, batches: Batches, batch: Batch, seed: int, step: int, weights: Weights | None
 ) -> Tensor:
     """Return a step's loss, with dropout that depends on the seed and the step alone."""
-    seed_generators((seed * 1_000_003 + step) % 2**63, model.device)
+    seed_generators(seed * 1_000_003 + step, model.device)
     return batches.loss(model, batch, weights)
 
 
@@ -107,7 +107,9 @@ class Trainer:
         affordable = _WEIGHTS_AT_ONCE // sum(parameter.numel() for parameter in parameters)
         self.steps_at_once = min(max(affordable, 1), _STEPS_AT_ONCE)
         """This many steps are taken between reports of progress."""
-        fused = model.device.type in ("cpu", "cuda") and not any(map(torch.is_complex, parameters))
+        # The fused kernel ignores strides, so it would write outside a slice.
+        plain = all(each.is_contiguous() and not each.is_complex() for each in parameters)
+        fused = plain and model.device.type in ("cpu", "cuda")
         decay, betas = recipe.weight_decay, recipe.betas
         self._optimizers = (
             RowAdamW(parameters, decay, betas[1]),

@@ -31,6 +31,8 @@ class Rows(NamedTuple):
     lines: Integers
     header: bool = True
     folders: int = 0
+    whole: pa.Array | None = None
+    """This is the text of each row, where that is quicker to compare than its columns."""
 
     def sample(self, place: int) -> list[str]:
         """Return the first values of a column that are not empty, as text."""
@@ -56,8 +58,7 @@ def is_list(values: pa.Array) -> bool:
 
 def as_ids(values: pa.Array) -> pa.Array:
     """Return ids as text, so that the numbers 1 and 1.0 are the id "1"."""
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
+    values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
     if pa.types.is_floating(values.type):
         exact = 2 ** (np.finfo(values.type.to_pandas_dtype()).nmant + 1)
         require(

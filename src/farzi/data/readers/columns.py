@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
-from farzi.data.readers.cells import Rows
+from farzi.data.readers.cells import SAMPLE_ROWS, Rows
 from farzi.data.readers.settings import Findings, Reading
 from farzi.data.readers.times import CLOCK, is_date, looks_like_time
 from farzi.errors import FarziError, require
@@ -138,6 +138,11 @@ class Chooser:
             lists = self._is_list(item)
             users = roles["user"] or self._named(_NAMES["user"], self._free)
             users = users or (self._named("id", self._own) if lists else [])
+            users = [
+                x
+                for x in users
+                if 2 * len(self._rows.sample(x)) > min(len(self._rows.lines), SAMPLE_ROWS)
+            ]
             roles["user"] = [self._only("user", users)] if users or not lists else []
         if "time" not in self._given:
             others = (place for place in self._free if place not in [item, *roles["user"]])
@@ -145,12 +150,15 @@ class Chooser:
         return roles
 
     def _only(self, role: str, found: list[int]) -> int:
-        require(
-            len(found) == 1,
-            f"{self._where}: cannot tell which column is the {role}. Set {role} (--{role}) to one "
-            f"of: {self._listed(found or self._all)}{', or none' if role == 'time' else ''}.",
-        )
+        if len(found) != 1:
+            raise self._unclear(role, found or self._all)
         return found[0]
+
+    def _unclear(self, role: str, places: Iterable[int]) -> FarziError:
+        return FarziError(
+            f"{self._where}: cannot tell which column is the {role}. Set {role} (--{role}) to one "
+            f"of: {self._listed(places)}{', or none for file order' if role == 'time' else ''}."
+        )
 
     def _time_by_name(self, named: list[int], others: list[int], item: int) -> list[int]:
         """Failing a name, try the values; then a folder's key, or a field beside a nested item."""
@@ -164,7 +172,9 @@ class Chooser:
         found = found or self._named(f"({re.escape(parent)})?({_NAMES['time']})", further)
         keys = [place for place in further if place >= len(rows.labels) - rows.folders]
         found = found or [place for place in keys if is_date(rows.sample(place))][-1:]
-        if others and not named:
+        if unclear := [p for p in own if not found + clocks and rows.all_match(r"\d+", p)]:
+            raise self._unclear("time", unclear)
+        if not named:
             took = self._listed(found + clocks, " + ") or "file order"
             self._findings.guess(f"Took {took} as the time. Set time (--time) to change that.")
         if found and any(":" in value for value in rows.sample(self._only("time", found))):
@@ -174,9 +184,8 @@ class Chooser:
     def _by_position(self) -> Roles:
         rows, missing = self._rows, [role for role in ("user", "item") if role not in self._given]
         free = [place for place in self._own if rows.sample(place)]
-        times = [place for place in free if looks_like_time(rows.sample(place))]
-        dates = [place for place in times if is_date(rows.sample(place))]
-        times = dates or [place for place in times if place in free[len(missing) :]] or times
+        times = [place for place in free if is_date(rows.sample(place))]
+        times = times or [p for p in free[len(missing) :] if looks_like_time(rows.sample(p))]
         time = self._given.get("time", times if len(times) == 1 and free[len(missing) :] else [])
         ids = [p for p in free if p not in time and not (p and self._amounts(p))][: len(missing)]
         require(
@@ -184,11 +193,11 @@ class Chooser:
             f"{self._where} needs a user and an item column. Set user and item, or separator.",
         )
         unexplained = [p for p in free if p not in ids and not rows.all_match(_RATING, p)]
-        if unexplained and not time and "time" not in self._given:
-            raise FarziError(
-                f"{self._where} has no header, and column {unexplained[-1] + 1} may or may not be "
-                "the time. Set time (--time) to its position, or to none; or set format."
-            )
+        require(
+            not unexplained or time or "time" in self._given,
+            f"{self._where} has no header, and {self._listed(unexplained)} may or may not be the "
+            "time. Set time (--time) to its position, or to none; or set format.",
+        )
         if len(ids) == 2 and all(map(rows.all_match, _AMAZON, ids)):
             ids.reverse()
         roles = {role: [place] for role, place in zip(missing, ids, strict=True)} | self._given

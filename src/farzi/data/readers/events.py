@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from farzi.data.dataset import Integers
+from farzi.data.dataset import Integers, spans
 from farzi.data.readers import times
 from farzi.data.readers.cells import as_ids, is_list
 from farzi.data.readers.settings import Findings, Reading
@@ -26,18 +26,19 @@ class Events(NamedTuple):
     times: list[pa.Array]
     """Any after the first order the events within it."""
     lines: Integers
+    rest: pa.Array | None = None
+    """This is a hash of what else the row holds, by which duplicates are told."""
 
 
 class Collector:
-    """Gathers the events of every file, as tables of users, item numbers and times."""
+    """Gathers the events of every file, as tables of users, items and times."""
 
     def __init__(self, reading: Reading) -> None:
         self.reading, self.findings = reading, Findings()
         self.file, self.unit = "the table", "row"
         self.pieces: list[tuple[int, pa.Table]] = []
-        self.items = pa.array([], pa.string())
+        self._items: list[pa.Array] = []
         self.layouts: dict[str, str] = {}
-        self.spare_columns: list[str] = []
         self.lists, self.lists_share_times, self._unnamed = 0, False, 0
 
     def expect(self, layout: str) -> None:
@@ -62,13 +63,11 @@ class Collector:
 
     def add(self, events: Events, rank: int) -> None:
         """Take a piece of a file. Of events at one time, those of a lower `rank` come first."""
-        users, items, moments, lines = self._one_a_row(events)
-        columns = {"user": as_ids(users), "item": as_ids(items)}
-        kept = np.ones(len(lines), bool)
-        for name, ids in columns.items():
-            missing = kept & np.asarray(pc.equal(ids.fill_null(""), ""))
-            self.reject(f"no {name}", lines[missing])
-            kept &= ~missing
+        users, items, moments, lines, rest = self._one_a_row(events)
+        columns, kept = {"user": as_ids(users), "item": as_ids(items)}, np.ones(len(lines), bool)
+        for name in [] if "text" in self.layouts else [*columns]:
+            columns[name] = self._checked(name, columns[name], kept, lines, is_list(events.items))
+        columns |= {"rest": rest} if rest else {}
         for place, values in enumerate(moments):
             parsed = times.parse(
                 self.file, values, Reading() if place else self.reading, self.findings
@@ -81,30 +80,46 @@ class Collector:
             columns |= further if place else parsed
         if kept.any():
             columns = {name: x if kept.all() else x.filter(kept) for name, x in columns.items()}
-            user, item = _compact(columns.pop("user")), self._numbered(columns.pop("item"))
+            user, item = _compact(columns.pop("user")), columns.pop("item").dictionary_encode()
             self.pieces.append((rank, pa.table({"user": user, "item": item, **columns})))
+            self._items.append(item.dictionary)
+            if sum(map(len, self._items)) > 2 * MOST_TOKENS:
+                self.check_size()
 
-    def _numbered(self, items: pa.Array) -> pa.Array:
-        encoded = items.dictionary_encode()
-        self.items = pc.unique(pa.concat_arrays([self.items, encoded.dictionary]))
+    def check_size(self) -> None:
+        """Refuse more distinct items than the limit."""
+        self._items = [pc.unique(pa.chunked_array(self._items))]
         require(
-            len(self.items) <= MOST_TOKENS,
+            len(self._items[0]) <= MOST_TOKENS,
             f"There are more than {MOST_TOKENS:,} distinct items, which is the limit. Check that "
             "item names the right column.",
         )
-        return pc.index_in(encoded.dictionary, self.items).take(encoded.indices)
+
+    def _checked(self, role: str, ids: pa.Array, kept: Any, lines: Integers, lists: bool) -> Any:
+        """Return the ids without spaces around them, and clear `kept` where there is no id."""
+        trimmed = pc.utf8_trim_whitespace(ids.fill_null(""))
+        ids = pc.if_else(pc.equal(ids, " "), ids, trimmed).fill_null("") if lists else trimmed
+        for marker in filter(None, self.reading.missing.split(",")):
+            self.findings.drop(f"the {role} {marker}", (found := kept & _are(ids, marker)).sum())
+            kept &= ~found
+        column = self.findings.detected.get(role, "its line")
+        faults = [("", f"no {role}", f" in {column} (--{role} names another column)")]
+        for text, reason, detail in faults + lists * [("...", "a list shortened with '...'", "")]:
+            self.reject(reason, lines[found := kept & _are(ids, text)], detail)
+            kept &= ~found
+        return ids
 
     def _one_a_row(self, events: Events) -> Events:
-        users, items, moments, lines = events
+        users, items, moments, lines, rest = events
         if users is None:
             users = pa.array(self._unnamed + np.arange(len(items)))
             self._unnamed += len(items)
         if not is_list(items):
             lists = any(map(is_list, [users, *moments]))
             require(not lists, f"{self.file}: the user or the time is a list, and the item is not.")
-            return Events(users, items, moments, lines)
+            return events._replace(users=users)
         counts = pc.list_value_length(items).fill_null(0).to_numpy()
-        rows = np.repeat(np.arange(len(counts)), counts)
+        rows, places = spans(0 * counts, counts)
         self.findings.drop("an empty list", (counts == 0).sum())
         self.lists += int(np.count_nonzero(counts))
         self.lists_share_times |= not any(map(is_list, moments))
@@ -116,7 +131,12 @@ class Collector:
                 raise FarziError(f"{self.file}, {self.unit} {line}: its lists differ in length.")
             return values.flatten()
 
-        return Events(spread(users), items.flatten(), list(map(spread, moments)), lines[rows])
+        rest = rest and pc.add(rest.take(rows), places.astype(np.int32))
+        return Events(spread(users), items.flatten(), [*map(spread, moments)], lines[rows], rest)
+
+
+def _are(ids: pa.Array, text: str) -> Any:
+    return np.asarray(pc.equal(ids, text))
 
 
 def _compact(ids: pa.Array) -> pa.Array:

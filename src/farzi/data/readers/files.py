@@ -1,7 +1,6 @@
 """From paths to text: folders, zip files, compression and encodings."""
 
 import io
-import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from typing import IO, Any, NamedTuple, cast
 import chardet
 from xopen import xopen
 
-from farzi.data.readers.settings import Findings, is_data_name
+from farzi.data.readers.settings import Findings
 from farzi.errors import FarziError, require
 
 MOST_LINE_CHARACTERS = 1 << 24
@@ -105,36 +104,3 @@ def read_small_file(path: Path) -> str:
     """Return all of a file's text, in whatever encoding it has."""
     require(path.is_file(), f"{path} is not a file: check the path.")
     return "".join(chunk.text for chunk in Source(path).chunks(Source(path).encoding(Findings())))
-
-
-def find_sources(path: Path) -> list[Source]:
-    """List the data files at a path, with folders and zip files opened, in alphabetical order."""
-    require(path.exists(), f"{path} does not exist: check the path.")
-    if path.is_dir():
-        for log in path.rglob("_delta_log"):
-            _check_delta_table(log)
-        names = [str(file.relative_to(path)) for file in path.rglob("*") if file.is_file()]
-        return [each for name in _data_names(path, names) for each in find_sources(path / name)]
-    with Source(path).open() as file:
-        if file.read(4) != b"PK\x03\x04":
-            return [Source(path)]
-        names = [name for name in zipfile.ZipFile(file).namelist() if not name.endswith("/")]
-    require("[Content_Types].xml" not in names, f"{path} is a workbook. Save it as CSV.")
-    return [Source(path, name) for name in _data_names(path, names)]
-
-
-def _check_delta_table(log: Path) -> None:
-    commits = [commit.read_bytes() for commit in log.glob("*.json")]
-    require(
-        (log / f"{0:020}.json").exists() and not any(b'"remove"' in each for each in commits),
-        f"{log.parent} is a Delta table, which may keep files that it has removed. Export its "
-        "rows to Parquet.",
-    )
-
-
-def _data_names(path: Path, names: list[str]) -> list[str]:
-    names = sorted(filter(is_data_name, names))
-    require(names, f"{path} holds no data files.")
-    # RecBole's and GroupLens's folders keep their events beside tables of users and items.
-    events = [n for n in names if re.search(r"(\.inter|\bu\.data|\bratings\.(dat|csv))$", n)]
-    return events or names

@@ -13,13 +13,16 @@ from natsort import index_natsorted
 from farzi.data.dataset import Corpus
 from farzi.data.readers import delimited, lines, records
 from farzi.data.readers.events import Collector, Events
-from farzi.data.readers.files import Source, find_sources
+from farzi.data.readers.files import Source
+from farzi.data.readers.folders import find_sources
 from farzi.data.readers.formats import SAMPLE_CHARACTERS, detect_shape
 from farzi.data.readers.ordering import to_corpus
 from farzi.data.readers.settings import Findings, Reading
 from farzi.data.readers.tables import table_events
 from farzi.errors import FarziError, require
 from farzi.runtime.hub import is_pretrained
+
+_PARQUET = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
 
 
 def as_paths(data: Any) -> list[Path] | None:
@@ -40,14 +43,17 @@ def read_corpus(data: Any, reading: Reading | None = None) -> tuple[Corpus, Find
         else:
             for events in table_events(records.arrow_rows(records.memory_batches(data)), collector):
                 collector.add(events, 0)
-    except (pa.ArrowException, duckdb.Error, UnicodeError) as error:
-        raise FarziError(f"Cannot read {collector.file}: {error}") from error
+    except (pa.ArrowException, duckdb.Error, UnicodeError, OSError) as error:
+        raise FarziError(
+            f"Cannot read {collector.file if collector.pieces else where}: {error}"
+        ) from error
     return to_corpus(where, collector), collector.findings
 
 
 def _collect_files(where: str, paths: list[Path], collector: Collector) -> None:
-    """Ids are numbered in the files' alphabetical order, but ties keep their natural order."""
-    sources = [(turn, source) for turn, path in enumerate(paths) for source in find_sources(path)]
+    """Users are numbered in the files' alphabetical order, but ties keep their natural order."""
+    found = (find_sources(path, collector.findings) for path in dict.fromkeys(paths))
+    sources = [(turn, source) for turn, own in enumerate(found) for source in own]
     natural = index_natsorted([(turn, str(source)) for turn, source in sources])
     for (_, source), rank in zip(sources, index_natsorted(natural), strict=True):
         for events in _file_events(source, collector):
@@ -61,7 +67,9 @@ def _file_events(source: Source, collector: Collector) -> Iterator[Events]:
     with source.open() as file:
         if (start := file.read(4)) == b"PAR1" or (start and reading.format == "parquet"):
             detected["format"] = "parquet"
-            batches = pq.ParquetFile(file, pre_buffer=False).iter_batches(records.BATCH_ROWS)
+            batches = pq.ParquetFile(file, pre_buffer=False, **_PARQUET).iter_batches(
+                records.BATCH_ROWS
+            )
             yield from table_events(records.arrow_rows(batches), collector)
             return
     collector.unit, encoding = "line", reading.encoding or source.encoding(collector.findings)

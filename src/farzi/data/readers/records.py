@@ -1,6 +1,7 @@
 """Rows of records, which may be nested: Parquet, JSON Lines, and tables in memory."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from farzi.data.readers.cells import SAMPLE_ROWS, Rows, is_list
+from farzi.data.readers.columns import plain
 from farzi.data.readers.database import mapped
 from farzi.data.readers.events import Collector
 from farzi.data.readers.lines import Lines
@@ -36,11 +38,11 @@ def arrow_rows(batches: Iterator[pa.RecordBatch]) -> Iterator[Rows]:
     """Yield the rows of each batch, numbered from 1."""
     first = 1
     for batch in batches:
-        own, nested = [], []
+        own, nested = [], list[tuple[str, pa.Array]]()
         for name, values in zip(batch.schema.names, batch.columns, strict=True):
-            inner = [leaf for leaf in _leaves(name, values) if leaf[0] != name]
-            own.append(("" if inner else name, values))
-            nested += inner
+            leaves = dict(_leaves(name, values))
+            own.append((name if name in leaves else "", leaves.pop(name, values)))
+            nested += leaves.items()
         labels, columns = zip(*own, *nested, strict=True)
         yield Rows(list(labels), len(own), columns.__getitem__, first + np.arange(len(batch)))
         first += len(batch)
@@ -55,7 +57,7 @@ def _leaves(path: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
         for name, inner in _leaves(path, values.flatten()):
             yield name, pa.LargeListArray.from_arrays(ends, inner)
     else:
-        yield path, values
+        yield path, values.cast(pa.string()) if values.type == pa.string_view() else values
 
 
 def memory_batches(table: Any) -> Iterator[pa.RecordBatch]:
@@ -80,8 +82,8 @@ def _frame_column(series: Any) -> pa.Array:
 
 
 def json_rows(pieces: Iterable[Lines], collector: Collector) -> Iterator[Rows]:
-    """Read an object or a list of items a line. The first records name the columns."""
-    listed: dict[Path, bool] = {}
+    """Read an object or a list of items a line. The first records and settings name columns."""
+    listed, reading = dict[Path, bool](), collector.reading
     for lines, numbers in pieces:
         halves = pc.any(pc.match_substring_regex(lines, r"\\u[dD]")).as_py()
         records = mapped(_JSON_OBJECT, mapped(_MENDED, lines) if halves else lines)
@@ -90,10 +92,20 @@ def json_rows(pieces: Iterable[Lines], collector: Collector) -> Iterator[Rows]:
         for record in [] if listed else records[:SAMPLE_ROWS].to_pylist():
             with suppress(ValueError, RecursionError):
                 _note_paths(json.loads(record), (), False, listed)
+        known = {plain(".".join(path)) for path in listed} | {"none"}
+        for name in re.split(r"\+|\n", f"{reading.user}\n{reading.item}\n{reading.time}"):
+            if (
+                plain(name) not in known
+                and not name.isdecimal()
+                and f"{name}=" not in collector.file
+            ):
+                listed[tuple(name.split("."))] = False
         paths, parents = sorted(listed, key=lambda x: len(x) > 1), {path[:-1] for path in listed}
         labels = ["" if path in parents else ".".join(path) for path in paths]
         column = cache(partial(_json_column, records, [(path, listed[path]) for path in paths]))
-        yield Rows(labels, sum(len(path) == 1 for path in paths), column, numbers[~bad])
+        yield Rows(
+            labels, sum(len(path) == 1 for path in paths), column, numbers[~bad], whole=records
+        )
 
 
 def _note_paths(value: Any, path: Path, in_list: bool, listed: dict[Path, bool]) -> None:

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Literal
 
@@ -14,14 +14,12 @@ Format = Literal[
 ]
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_NOT_DATA = re.compile(
-    r"[._]|.*\.safetensors$|(readme|licen[cs]e|thumbs\.db|desktop\.ini)", re.IGNORECASE
-)
+_NOT_DATA = r"(?i)[._].*|.*\.safetensors|(readme|licen[cs]e)(\.\w+)?|thumbs\.db|desktop\.ini"
 
 
 def is_data_name(name: str) -> bool:
     """Tell whether a file of this path within a folder or a zip file is read as data."""
-    return not any(map(_NOT_DATA.match, PurePath(name).parts))
+    return not any(re.fullmatch(_NOT_DATA, part) for part in PurePath(name).parts)
 
 
 def separator_of(setting: str | None) -> str | None:
@@ -47,6 +45,8 @@ class Reading:
     tokenizer: str = "word"
     skip_bad_rows: bool = False
     list_separator: str | None = None
+    missing: str = r"(not set),\N,__HIVE_DEFAULT_PARTITION__"
+    keep_duplicates: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -59,6 +59,10 @@ class Reading:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             raise FarziError(f"Unknown encoding {self.encoding!r}: try utf-8 or cp1252.") from None
+
+    def over(self, other: "Reading") -> "Reading":
+        """Return `other`, changed in each setting that is not at its default here."""
+        return replace(other, **{k: v for k, v in vars(self).items() if v != getattr(Reading, k)})
 
 
 @dataclass
@@ -88,6 +92,9 @@ class Findings:
         counts = "; ".join(f"{reason}: {count:,}" for reason, count in self.dropped_rows.items())
         skipped = f"Skipped {self.skipped_rows:,} bad rows. " if self.skipped_rows else ""
         lost = set(self.dropped_rows) - {"a header", "a title"}
-        return self.guesses + (
-            [f"{skipped}These gave no event, by reason: {counts}."] if lost else []
-        )
+        ignored = self.detected.get("ignored")
+        said = [
+            ignored and f"Ignored the columns {ignored}.",
+            lost and f"{skipped}Gave no event: {counts}.",
+        ]
+        return self.guesses + [each for each in said if each]

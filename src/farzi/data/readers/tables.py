@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from farzi.data.readers.cells import SAMPLE_ROWS, Rows, as_ids, as_lists, is_list
 from farzi.data.readers.columns import Chooser, Columns
+from farzi.data.readers.database import hashed
 from farzi.data.readers.events import Collector, Events
 from farzi.data.readers.lines import tokenizer
 from farzi.data.readers.settings import separator_of
@@ -24,8 +25,15 @@ def table_events(pieces: Iterable[Rows], collector: Collector) -> Iterator[Event
             layout = "named" if rows.header else f"{rows.width} columns"
             collector.expect("text" if columns.holds == "text" else layout)
             used = [columns.user, columns.item, *columns.time]
-            collector.spare_columns = [x for n, x in enumerate(rows.labels) if x and n not in used]
-        yield _events(rows, columns, collector)
+            spare = [n for n, label in enumerate(rows.labels) if label and n not in used]
+            collector.findings.detected["ignored"] = ", ".join(rows.labels[n] for n in spare)
+        events = _events(rows, columns, collector)
+        compared = [n for n in spare if n < len(rows.labels) - rows.folders]
+        compared += [columns.item] * is_list(events.items)
+        if columns.time and compared:
+            cells = [rows.whole] if rows.whole else [*map(rows.column, compared)]
+            events = events._replace(rest=hashed(cells))
+        yield events
 
 
 def _with_folders(rows: Rows, path: str) -> Rows:

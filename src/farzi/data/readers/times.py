@@ -50,6 +50,7 @@ dates AS (SELECT number,
 SELECT CASE WHEN abs(number) < 9e18 THEN trunc(number)::BIGINT END AS whole,
     nullif(number % 1, 0)::DOUBLE AS part"""
 _ISO_DATES = [("date", pa.timestamp("ns", "UTC")), ("date", pa.timestamp("ns"))]
+_SPELT_OUT = {"%f": "%n", "%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%R": "%H:%M", "%e": "%d"}
 _UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # The unit that makes a number the latest date that fits: 2e9 is seconds, and 2e12 is not.
 _OWN_UNIT = """CASE WHEN abs(whole) <= 9000000000 THEN 1000000000 WHEN abs(whole) <= 9000000000000
@@ -74,10 +75,9 @@ def parse(
     """Return those of `FIELDS` that any of the values has."""
     pattern = reading.time_format or ""
     values = values.cast(pa.int64()) if pa.types.is_duration(values.type) else values
-    if "%f" in pattern and not pa.types.is_temporal(values.type):  # Arrow has no such field.
-        values = mapped("try_strptime(x::TEXT, $form)", values, form=pattern.replace("%f", "%n"))
-    elif "%" in pattern and not pa.types.is_temporal(values.type):
-        values = pc.strptime(values.cast(pa.string()), pattern, "s", error_is_null=True)
+    if "%" in pattern and not pa.types.is_temporal(values.type):
+        form = re.sub("%.", lambda field: _SPELT_OUT.get(field[0], field[0]), pattern)
+        values = mapped("try_strptime(x::TEXT, $form)", values, form=form)
     sample = set(values[:SAMPLE_ROWS].drop_null().cast(pa.string()).to_pylist())
     if not pattern and len(sample) > 1 and all(re.fullmatch(_PACKED_DATE, x) for x in sample):
         findings.guess(
@@ -88,7 +88,8 @@ def parse(
     for field, kind in numbers + ([] if pa.types.is_floating(values.type) else _ISO_DATES):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             values[:8].cast(kind)  # A cast that fails is slow, so a few values go first.
-            return {field: values.cast(kind).cast(pa.int64())}
+            whole = values.cast(kind).cast(pa.int64())  # pandas' missing time is the lowest.
+            return {field: pc.if_else(pc.equal(whole, -(2**63)), None, whole)}
     encoded = values.cast(pa.string()).dictionary_encode()
     if not pa.types.is_floating(values.type):
         _check_numbers(where, encoded.dictionary)
