@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 RUN := PYTHONDONTWRITEBYTECODE= PATH="$(BIN):$$PATH"
 
-.PHONY: repro test test-slow bench serve ui install
+.PHONY: repro test test-fast test-slow bench docs serve ui install
 
 repro: install  ## Run the pipeline, and write reports/report.html
 	$(RUN) dvc repro
@@ -15,13 +15,20 @@ test: install  ## Lint, types and tests
 	$(RUN) mypy
 	$(RUN) pytest -n 2 --dist loadgroup
 
+test-fast: install  ## The quick tests of the library
+	$(RUN) pytest -n 2 -m fast
+
 test-slow: install  ## Longer pipelines, twenty kills, Ray clusters, and installs into new environments
 	$(RUN) pytest -m slow
 
-bench: install  ## Time the engine against its peers, and rewrite the table in docs/engine.md
+bench: install  ## Time the engine against its peers
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(RUN) python -m benchmarks.engine
-	$(RUN) python -m benchmarks.engine_page
+	$(RUN) python -m benchmarks.tables
+
+docs: install  ## Rewrite the reference, and the tables of results
+	$(RUN) python -m scripts.reference
+	$(RUN) python -m benchmarks.tables
 
 serve: install  ## Start Prefect with the deployments
 	$(RUN) farzi serve

@@ -18,13 +18,12 @@ stages:
       - data/ingested: {push: false}
 
   subsample:
-    desc: Cut the training data, and draw the baselines at each size
+    desc: Cut the training data, if that is asked for
     cmd: python -m farzi.tasks subsample
     deps: [data/fingerprints/subsample, data/ingested]
-    params: [subsample, distill.summaries]
+    params: [subsample]
     outs:
       - data/cut: {push: false}
-      - data/baselines.parquet: {push: false}
 
   teachers:
     desc: Train the teachers, and keep their checkpoints
@@ -48,7 +47,6 @@ stages:
       - data/fingerprints/evaluate
       - data/ingested
       - data/cut
-      - data/baselines.parquet
       - data/teachers
       - data/summaries
     params: [evaluate]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -12,12 +11,10 @@ from torch import Tensor
 import farzi
 from benchmarks.problem import BETA1, BETA2, EPS, LR, Problem
 from farzi.engine.layout import Weights
-from farzi.models import fused
 from farzi.models.model import Abilities, Model
 from farzi.models.numbering import Numbering
-from farzi.native import calls
 from farzi.runtime.devices import seeded
-from farzi.summaries.recipe import Recipe
+from farzi.summary.recipe import Recipe
 from farzi.training.batches import SummaryBatches
 
 OuterStep = Callable[[], Tensor]
@@ -123,12 +120,6 @@ def in_jax(problem: Problem, steps: int) -> OuterStep:
     return compiled(problem, steps)
 
 
-def farzi_without(module: Any, function: str) -> Contender:
-    """Return Farzi with the kernels turned off that this function offers."""
-    turned_off = patch.object(module, function, lambda *_, **__: None)
-    return lambda problem, steps: turned_off(in_pytorch(with_farzi)(problem, steps))
-
-
 PEERS: dict[str, Contender] = {
     "JAX": in_jax,
     "higher": in_pytorch(with_higher),
@@ -138,8 +129,6 @@ PEERS: dict[str, Contender] = {
 }
 CONTENDERS: dict[str, Contender] = {
     "Farzi": in_pytorch(with_farzi),
-    "Farzi, PyTorch's layers": farzi_without(fused, "handles"),
-    "Farzi, no C": farzi_without(calls, "library"),
     "Farzi, 10 checkpoints": in_pytorch(with_farzi, checkpoints=10),
     "Farzi, 1,024 candidates": in_pytorch(with_farzi, candidates=1024),
     **PEERS,

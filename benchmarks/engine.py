@@ -19,34 +19,27 @@ import torch
 from benchmarks.contenders import PEERS
 from benchmarks.machine import RESULTS, hardware
 from benchmarks.problem import Shape
-from benchmarks.races import Race, Result, agreement, product_rate
+from benchmarks.races import Race, Result, agreement
 from farzi.runtime.devices import choose_device
 from farzi.runtime.files import write_json
 
-SMALL, LARGE, HUGE = Shape(10, 150, 1682), Shape(25, 200, 17_770), Shape(25, 200, 100_000)
+SMALL, LARGE = Shape(10, 150, 1682), Shape(25, 200, 17_770)
 HEADLINE = Race(SMALL, ["Farzi", *PEERS], rounds=2)
 AGREEMENT_STEPS = 20
 
 _MAIN = ["Farzi", "JAX", "higher"]
-_VARIANTS = ["Farzi, PyTorch's layers", "Farzi, no C", "Farzi, 10 checkpoints"]
 _SAMPLED = "Farzi, 1,024 candidates"
 
 
-def plan(on_cpu: bool, long: bool) -> Iterator[Race]:
+def plan(long: bool) -> Iterator[Race]:
     """Yield the races of a whole run. Memory is known only for a contender that races alone."""
     labelled = SMALL._replace(form="labelled")
     yield HEADLINE._replace(rounds=3)
-    if on_cpu:
-        yield Race(labelled, _MAIN, rounds=2)
-        yield from (Race(shape, _MAIN, threads=1, rounds=2) for shape in (SMALL, labelled))
-        yield from (Race(SMALL, [name]) for name in (*HEADLINE.contenders, *_VARIANTS))
-        yield from (Race(labelled, [name]) for name in _MAIN)
-        yield from (Race(SMALL, [name], 1000) for name in _MAIN)
-    rounds = 1 if on_cpu else 2  # A GPU loads each kernel when it is first used.
-    for steps in (100, *[1000] * long):
-        yield from (Race(LARGE, [name], steps, rounds=rounds) for name in (*_MAIN, _SAMPLED))
-    if on_cpu:
-        yield Race(HUGE, [_SAMPLED])
+    yield Race(labelled, _MAIN, rounds=2)
+    yield from (Race(SMALL, [name]) for name in (*_MAIN, "Farzi, 10 checkpoints"))
+    yield from (Race(SMALL, [name], 1000) for name in ("Farzi", "JAX"))
+    if long:
+        yield from (Race(LARGE, [name], rounds=2) for name in (*_MAIN, _SAMPLED))
 
 
 def speed_over(results: dict[str, Result]) -> dict[str, float]:
@@ -66,7 +59,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print the whole record")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--cap-gb", type=float, default=10, help="memory above start-up")
-    parser.add_argument("--long", action="store_true", help="also 1,000 steps at the large shape")
+    parser.add_argument("--long", action="store_true", help="also the large shape")
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
     device, cap = choose_device(arguments.device), arguments.cap_gb * 1e9
@@ -76,13 +69,11 @@ def main() -> None:
         "machine": hardware(device),
         "torch": str(torch.__version__),
         "cap_bytes": cap,
-        "product_rate": 0,
         "runs": [],
     }
-    for race in [HEADLINE] if arguments.quick else plan(device.type == "cpu", arguments.long):
+    for race in [HEADLINE] if arguments.quick else plan(arguments.long):
         results = race.run(str(device), cap)
         record.setdefault("speed_over", speed_over(results))
-        record["product_rate"] = max(record["product_rate"], product_rate(device))
         settings = {"shape": race.shape, "steps": race.steps, "threads": race.threads}
         for contender, result in results.items():
             record["runs"].append({**settings, "contender": contender, **result})

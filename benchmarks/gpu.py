@@ -1,35 +1,32 @@
-"""The GPU's checks, and a short benchmark of teachers, the engine and a whole distillation.
+"""A short benchmark of teachers, the engine and a whole distillation, for a GPU.
 
     PYTHONPATH=src python -m benchmarks.gpu [--device cuda] [--out FILE]
 
 It needs only torch, numpy and safetensors, and no network. On a CPU it runs the same code at a
-tiny size. It writes its record after each part, and ends with status 1 if any part failed.
+tiny size. It writes its record after each part.
 """
 
 import argparse
-import traceback
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from benchmarks.contenders import CONTENDERS
-from benchmarks.device_checks import checks_for, ring, runner_on
 from benchmarks.machine import RESULTS, hardware
 from benchmarks.problem import Problem, Shape
-from farzi import Architecture, Recipe, Refinement
-from farzi.experiments import baselines, comparison
-from farzi.experiments.default_teachers import default_recipe, train_default_teachers
-from farzi.experiments.distillation import make_summaries
-from farzi.experiments.plans import Plan, Students
-from farzi.experiments.teaching import train_teachers
-from farzi.models.factory import ModelFactory
+from farzi.config.tree import Config
+from farzi.data.dataset import Corpus, Dataset
+from farzi.data.splits import Split, split_corpus
+from farzi.data.vocabulary import Vocabulary
+from farzi.evaluation.baselines import full_data_subject, summary_subject
+from farzi.evaluation.comparison import compare
+from farzi.jobs.executor import Executor
+from farzi.method import distill_summary, learn
 from farzi.runtime.devices import choose_device, clock
 from farzi.runtime.files import write_json
-from farzi.synthesis.settings import Distillation
+from farzi.runtime.progress import silent
 
 
 class Scale(NamedTuple):
@@ -49,15 +46,29 @@ _SCALES = {
 }
 
 
+def ring(users: int, items: int, length: int) -> Dataset:
+    """Return users who each walk round a ring of items, one to three places at a time."""
+    random = np.random.default_rng(0)
+    moves = random.choice([1, 2, 3], (users, length), p=[0.6, 0.3, 0.1])
+    tokens = (random.integers(items, size=(users, 1)) + moves.cumsum(axis=1)) % items
+    ids, offsets = [*map(str, range(users))], length * np.arange(users + 1)
+    corpus = Corpus(ids, Vocabulary(map(str, range(items))), tokens.ravel(), offsets)
+    return split_corpus("ring", corpus, Split())
+
+
+def _prepared(scale: Scale, device: torch.device, **sections: Any) -> tuple[Executor, Config]:
+    config = Config.of({"runtime": {"device": str(device), "workers": 1}, **sections})
+    return Executor.of(ring(*scale.log), config, silent, print, None, None), config
+
+
 def teachers(scale: Scale, device: torch.device) -> dict[str, float]:
     """Return the events a second on which each kind of teacher trains."""
-    dataset, recipe = ring(*scale.log), Recipe(scale.steps // 2)
-    kinds = [Architecture(name, 64) for name in ("sasrec", "fmlp", "gru4rec")]
-    models = [ModelFactory.of(kind, dataset.corpus, recipe.context, None, device) for kind in kinds]
-    runner = runner_on(dataset, device)
-    trained = train_teachers(runner, models, recipe, count=1, seed=0, masked=True, checks=1)
-    events = baselines.full_data_subject(dataset, recipe, models[0]).columns["cost"]
-    return {teacher.name: events / teacher.trajectory.seconds for teacher in trained}
+    models = [{"name": name, "width": 64} for name in ("sasrec", "fmlp", "gru4rec")]
+    section = {"models": models, "count": 1, "recipe": {"steps": scale.steps // 2}}
+    executor, config = _prepared(scale, device, teachers=section)
+    trained = learn(executor, config).teachers
+    full = full_data_subject(executor.env.dataset, trained[0].trajectory.recipe, trained[0].factory)
+    return {teacher.name: full.columns["cost"] / teacher.trajectory.seconds for teacher in trained}
 
 
 def engine(scale: Scale, device: torch.device) -> dict[str, float]:
@@ -74,45 +85,33 @@ def engine(scale: Scale, device: torch.device) -> dict[str, float]:
 
 def distillation(scale: Scale, device: torch.device) -> dict[str, float]:
     """Train the default teachers, refine a summary for a short training, and score a student."""
-    dataset, started = ring(*scale.log), clock(device)
-    runner, recipe = runner_on(dataset, device), replace(default_recipe(dataset), steps=scale.steps)
-    trained = train_default_teachers(runner, recipe, count=2, seed=0, masked=True, checks=2)
-    refinement, size = Refinement(scale.outer_steps, checks=1), f"{dataset.vocabulary_size}x4"
-    settings = Distillation(size=size, student_steps=scale.steps // 10, refinement=refinement)
-    students = Students.choose(runner, None, recipe.context, default_teachers=True)
-    ((summary, _),) = make_summaries(runner, trained, [Plan(settings, (0, 1))], True, students)
+    distill = {"size": f"{scale.log[1]}x4", "student_steps": scale.steps // 10}
+    executor, config = _prepared(
+        scale,
+        device,
+        teachers={"count": 2, "recipe": {"steps": scale.steps}},
+        distill=distill | {"refinement": {"steps": scale.outer_steps, "checks": 1}},
+    )
+    started = clock(device)
+    summary = distill_summary(executor, config)
     seconds = clock(device) - started
-    trial = comparison.Trial(baselines.summary_subject("summary", summary), students.judge, 0, "")
-    (outcome,) = comparison.train_students(runner, [trial], comparison.Protocol(True, checks=1))
-    return {"seconds": seconds, "ndcg_at_100": outcome.test.value("ndcg_at_100")}
+    _, (_, own), *_ = compare(executor, config, [summary_subject("summary", summary)]).outcomes
+    return {"seconds": seconds, "ndcg_at_100": own.test.value("ndcg_at_100")}
 
 
 def main() -> None:
-    """Run every part, whether or not an earlier one failed."""
+    """Run every part."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
-    device = choose_device(arguments.device)
-    out = arguments.out or RESULTS / f"gpu-{device.type}.json"
-    parts: dict[str, Callable[[torch.device], Any]] = {**checks_for(device)}
+    device, results = choose_device(arguments.device), {}
+    record = {"machine": hardware(device), "torch": str(torch.__version__)}
     for part in (teachers, engine, distillation):
-        parts[part.__name__] = partial(part, _SCALES[device.type])
-    record: dict[str, Any] = {
-        "machine": hardware(device),
-        "torch": str(torch.__version__),
-        "results": {},
-        "failures": {},
-    }
-    started = clock(device)
-    for name, work in parts.items():
-        try:
-            record["results"][name] = work(device) or "passed"
-        except Exception:  # Time on a GPU is scarce, so one run shows every failure.
-            record["failures"][name] = traceback.format_exc()
-        print(f"{name}: {record['results'].get(name) or record['failures'][name]}", flush=True)
-        write_json(out, {**record, "seconds": clock(device) - started})
-    raise SystemExit(1 if record["failures"] else 0)
+        results[part.__name__] = part(_SCALES[device.type], device)
+        print(f"{part.__name__}: {results[part.__name__]}", flush=True)
+        out = arguments.out or RESULTS / f"gpu-{device.type}.json"
+        write_json(out, {**record, "results": results})
 
 
 if __name__ == "__main__":

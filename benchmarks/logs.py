@@ -1,34 +1,26 @@
-"""The public logs on which the default settings are measured, and their default summaries."""
+"""The public logs on which Farzi is measured, and their summaries."""
 
 import os
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
 
-import farzi
 from benchmarks.machine import processor
-from farzi.data.dataset import Dataset
-from farzi.data.ingestion import ingest
-from farzi.data.sources import SOURCES
 from farzi.runtime.files import cache_folder, read_json, write_json
 
-WORK = Path("runs/defaults")
-"""Summaries and trained students are kept here, so that a benchmark can stop and go on."""
+WORK = Path("runs/benchmarks")
+"""Summaries are kept here, so that a benchmark can stop and go on. Delete it to measure anew."""
 
 _PAIRS = {"format": "table", "user": "1", "item": "2", "time": "none"}
 
 
 class Log(NamedTuple):
-    """A log's files, under the folder that `FARZI_TEST_DATA` names, and how to read them.
-
-    A pattern that is the name of one of Farzi's sources stands for that source.
-    """
+    """A log's files, under the folder that `FARZI_TEST_DATA` names, and how to read them."""
 
     title: str
     pattern: str
@@ -40,10 +32,20 @@ class Log(NamedTuple):
         """Return its files, in the order of time."""
         return sorted(Path(os.environ.get("FARZI_TEST_DATA", "data")).glob(self.pattern))
 
-    @property
-    def data(self) -> str | list[Path]:
-        """Return it as `farzi.distill` takes it."""
-        return self.pattern if self.pattern in SOURCES else self.paths
+    def summary(self, name: str, options: str = "") -> tuple[Path, dict[str, Any]]:
+        """Run `farzi distill`, and return the file with the command's time and memory.
+
+        Without `options` no teacher is reused, so that the time includes them.
+        """
+        path, record = WORK / f"{name}.safetensors", WORK / f"{name}.json"
+        if not record.exists():
+            WORK.mkdir(parents=True, exist_ok=True)
+            given = {**self.reading, "max-vocabulary": self.max_vocabulary, "out": path}
+            words = [f"--{key}={value}" for key, value in given.items() if value]
+            warm = not options and any((cache_folder() / "models").glob("*"))
+            words += ["--no-cache"] if warm else options.split()
+            write_json(record, measured("farzi", "distill", *map(str, self.paths), *words))
+        return path, read_json(record)
 
 
 LOGS = {
@@ -53,40 +55,11 @@ LOGS = {
     "beauty": Log("Beauty", "beauty/Beauty.txt*", {"format": "keyed-sequences"}),
     "diginetica": Log("Diginetica", "diginetica/week-*.txt*", _PAIRS),
 }
-DATA = {
-    **LOGS,
-    "ptb": Log("Penn Treebank, 2,000 words", "ptb", {}, 2000),
-    "ptb-10k": Log("Penn Treebank", "ptb", {}),
-}
 
 
-@cache
-def dataset_of(name: str) -> Dataset:
-    """Read and split a log as `farzi distill` does."""
-    log = DATA[name]
-    reading, filters = farzi.Reading(**log.reading), farzi.Filters(1, log.max_vocabulary)
-    return ingest(log.data, reading, filters, farzi.Split(), notify=lambda message: None)
-
-
-def default_summary(name: str) -> tuple[farzi.Summary, dict[str, Any]]:
-    """Return a log's default summary, with the time and the memory that its command took.
-
-    The time always includes the teachers. They are kept for other benchmarks only if the cache
-    is empty, as it cannot shorten the time then.
-    """
-    log, path, record = LOGS[name], WORK / f"{name}.safetensors", WORK / f"{name}.json"
-    if not record.exists():
-        WORK.mkdir(parents=True, exist_ok=True)
-        options = {**log.reading, "max-vocabulary": log.max_vocabulary, "out": path}
-        words = [f"--{key}={value}" for key, value in options.items() if value]
-        command = [sys.executable, "-m", "farzi", "distill", *map(str, log.paths), *words]
-        warm = any((cache_folder() / "models").glob("*"))
-        write_json(record, measured([*command, "--no-cache" if warm else "--cache"]))
-    return farzi.load_summary(path), read_json(record)
-
-
-def measured(command: list[str]) -> dict[str, Any]:
-    """Run a command. Its memory is the peak of the sum over its processes, seen twice a second."""
+def measured(module: str, *arguments: str) -> dict[str, Any]:
+    """Run a module. Its memory is the peak of the sum over its processes, seen twice a second."""
+    command = [sys.executable, "-m", module, *arguments]
     started, peak = time.perf_counter(), 0
     with psutil.Popen(command) as process:
         while process.poll() is None:

@@ -4,13 +4,11 @@ import os
 import platform
 import resource
 import sys
-from functools import cache
 from pathlib import Path
 
 import torch
 
-from farzi.losses import bfloat16
-from farzi.runtime.devices import choose_device
+from farzi.losses.precision import has_bfloat16
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -29,16 +27,9 @@ def peak_memory() -> int:
 
 
 def processor() -> str:
-    """Describe this machine's cores, and the instructions with which they round large heads."""
+    """Describe this machine's cores, and whether they round large heads."""
     name = _field("/proc/cpuinfo", "model name") or platform.machine()
-    units = bfloat16.units()
-    return f"{os.cpu_count()} cores of {name}{f' with {units}' if units else ''}"
-
-
-@cache
-def own_device() -> torch.device:
-    """Return where the benchmarks of quality train: on a GPU if there is one."""
-    return choose_device()
+    return f"{os.cpu_count()} cores of {name}{' with bfloat16' * has_bfloat16()}"
 
 
 def hardware(device: torch.device) -> str:

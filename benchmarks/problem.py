@@ -13,7 +13,7 @@ from farzi.engine.layout import Weights
 from farzi.models.architecture import Architecture
 from farzi.models.builtin import SASRec
 from farzi.runtime.devices import CPU, seeded
-from farzi.summaries.summary import Summary
+from farzi.summary.summary import Summary
 
 LR, BETA1, BETA2, EPS = 0.01, 0.9, 0.999, 1e-8
 RANK = 8

@@ -56,13 +56,6 @@ def agreement(shape: Shape, device: torch.device, steps: int) -> dict[str, float
     return errors
 
 
-def product_rate(device: torch.device) -> float:
-    """Return the most float32 operations a second on a large square product."""
-    size = 8192 if device.type == "cuda" else 1536
-    matrix = torch.randn(size, size, device=device)
-    return 2 * size**3 / min(_seconds(lambda: float((matrix @ matrix)[0, 0])) for _ in range(15))
-
-
 def _seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()

@@ -18,21 +18,21 @@ from farzi.errors import require
 from farzi.runtime.files import cache_folder
 from farzi.runtime.progress import Progress
 from farzi.tasks.stages import main
-from farzi.tasks.support.context import Context
-from farzi.tasks.support.servers import HOST, free_port, prefect_server, prefect_variables
+from farzi.workspace.servers import HOST, free_port, prefect_server, prefect_variables
+from farzi.workspace.stage import Stage
 
 if TYPE_CHECKING:
-    from farzi.runtime.jobs import Job
+    from farzi.jobs.pool import Task
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "DO_NOT_TRACK": "true"}
 
 
-def run_on_ray(context: Context, jobs: "Sequence[Job[Any]]", progress: Progress) -> list[Any]:
+def run_on_ray(stage: Stage, jobs: "Sequence[Task[Any]]", progress: Progress) -> list[Any]:
     """Run a stage's jobs on the cluster that its settings name, starting what is missing."""
     require(
         find_spec("prefect_ray"), "runtime.ray needs Farzi's `ray` extra: pip install '.[ray]'."
     )
-    address = context.parameters.runtime.ray or "local"
+    address = stage.config.runtime.ray or "local"
     with ExitStack() as stack:
         variables = dict(_QUIET)
         if url := os.environ.get("PREFECT_API_URL") or _profiles_server():
@@ -43,8 +43,8 @@ def run_on_ray(context: Context, jobs: "Sequence[Job[Any]]", progress: Progress)
                 f"The workers of {address} need a Prefect server: set PREFECT_API_URL to one that "
                 "they can reach.",
             )
-            server = stack.enter_context(prefect_server(context.workspace, free_port()))
-            variables.update(prefect_variables(context.workspace, server.port))
+            server = stack.enter_context(prefect_server(stage.workspace, free_port()))
+            variables.update(prefect_variables(stage.workspace, server.port))
         options: dict[str, Any] = {}
         if _is_local(address):
             variables.update(stack.enter_context(loopback_variables()))
@@ -55,7 +55,7 @@ def run_on_ray(context: Context, jobs: "Sequence[Job[Any]]", progress: Progress)
         stack.enter_context(_environment(variables))
         from farzi.flows.jobs import run_jobs
 
-        return run_jobs(context, jobs, progress, address, options)
+        return run_jobs(stage, jobs, progress, address, options)
 
 
 @contextmanager

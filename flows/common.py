@@ -11,8 +11,8 @@ from prefect.artifacts import create_image_artifact, create_table_artifact
 from prefect.cache_policies import NO_CACHE
 
 from farzi.errors import PassingFault
-from farzi.tasks.support.commands import WORKSPACE_VARIABLE
-from farzi.tasks.support.workspace import Workspace
+from farzi.workspace.commands import WORKSPACE_VARIABLE
+from farzi.workspace.layout import Workspace
 
 Overrides = dict[str, Any] | None
 

@@ -1,6 +1,7 @@
 """A flow that evaluates a summary that already exists."""
 
-import json
+import contextlib
+import shutil
 import uuid
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,15 +12,17 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 from pydantic import Field, NonNegativeInt
 
+import farzi
 from farzi.errors import require
-from farzi.experiments.results import write_csv
 from farzi.flows.common import code, home_workspace, plain, publish, retried_task
+from farzi.models.numbering import read_numbering
 from farzi.report.figures import bar_chart
+from farzi.report.results import write_csv
 from farzi.runtime.files import file_digest, settings_digest
+from farzi.runtime.settings import as_tree
 from farzi.scoring.metrics import METRIC_NAMES
-from farzi.tasks.support.commands import run_module
-from farzi.tasks.support.parameters import load_parameters
-from farzi.tasks.support.tracking import Tracker
+from farzi.workspace.parameters import load_config
+from farzi.workspace.tracking import Tracker
 
 _SOURCES = {"summary": "metrics", "full data": "full_data"}
 
@@ -28,12 +31,19 @@ _SOURCES = {"summary": "metrics", "full data": "full_data"}
 def train_students(
     summary: Path, data: list[str], student: str, seed: int, numbering: str | None
 ) -> Any:
-    """Run `farzi evaluate` for one student and one seed, and return its JSON."""
-    words = ["farzi", "evaluate", str(summary), "--json", f"--student={student}", f"--seed={seed}"]
-    words += [f"--data={name}" for name in data]
-    words += [f"--numbering={numbering}"] if numbering else []
-    output = run_module(words, home_workspace().root, get_run_logger().info)
-    return json.JSONDecoder().raw_decode(output, f"\n{output}".index("\n{\n"))[0]
+    """Evaluate the summary for one student and one seed."""
+    home, options = home_workspace(), as_tree(load_config(home_workspace().parameters).runtime)
+    with contextlib.chdir(home.root):  # The user's paths and models start there.
+        return farzi.evaluate(
+            summary,
+            data[0] if len(data) == 1 else data,
+            student=student,
+            numbering=read_numbering(Path(numbering)) if numbering else None,
+            seed=seed,
+            notify=get_run_logger().info,
+            snapshots=home.state / "snapshots" / "evaluation",
+            **{key: options[key] for key in ("device", "workers", "cache")},
+        )
 
 
 @flow(name="farzi-evaluate")
@@ -65,7 +75,7 @@ def evaluate(
         "seeds": seeds,
         "numbering": numbering,
     }
-    experiment = load_parameters(home.parameters).runtime.experiment
+    experiment = load_config(home.parameters).runtime.experiment
     tracker = Tracker(home, uuid.uuid4().hex, flow_run.name or path.name, experiment)
     rows, verdicts = [], [f"- Summary: {code(summary)}"]
     with tracker.stage("evaluate", {"evaluate": settings}):
@@ -79,6 +89,7 @@ def evaluate(
                 tested = {f"test_{name}": value for name, value in values.items()}
                 tested["seconds"] = result["seconds"][source.replace(" ", "_")]
                 tracker.log_result(f"{student} on {source}, seed {seed}", row, tested)
+        shutil.rmtree(home.state / "snapshots" / "evaluation", ignore_errors=True)
         name = f"evaluation-{settings_digest([file_digest(path), settings])[:8]}.csv"
         table, metric = home.root / "runs" / name, result["headline"]
         write_csv(frame := pd.DataFrame(rows), table)

@@ -13,10 +13,10 @@ from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 
 from farzi.errors import FarziError, PassingFault, require
+from farzi.jobs.pool import Task
 from farzi.runtime.console import say
-from farzi.runtime.jobs import Job
 from farzi.runtime.progress import Progress, silent
-from farzi.tasks.support.context import Context
+from farzi.workspace.stage import Stage
 
 _POLL_SECONDS = 0.5
 _RESTARTS = 10  # of a job whose worker or node dies; it goes on from its snapshot
@@ -25,7 +25,7 @@ _RESTARTS = 10  # of a job whose worker or node dies; it goes on from its snapsh
 class _Parcel:
     """Carries a job past Prefect, which would take its parameters apart to look for futures."""
 
-    def __init__(self, job: Job[Any]) -> None:
+    def __init__(self, job: Task[Any]) -> None:
         self.job = job
 
 
@@ -36,20 +36,20 @@ def run_job(parcel: _Parcel) -> Any:
 
 
 def run_jobs(
-    context: Context,
-    jobs: Sequence[Job[Any]],
+    stage: Stage,
+    jobs: Sequence[Task[Any]],
     progress: Progress,
     address: str,
     options: dict[str, Any],
 ) -> list[Any]:
     """Run each job as a task, the longest first, and return their results in the order given."""
-    runtime = context.parameters.runtime
+    runtime = stage.config.runtime
     results: list[Any] = []  # not returned by the flow, which would search it for futures
     wanted = {"CPU": runtime.threads or 1, "GPU": runtime.gpus}
 
     @flow(
         name="farzi-jobs",
-        flow_run_name=f"{os.environ.get('FARZI_RUN_NAME', '')} {context.stage}".strip(),
+        flow_run_name=f"{os.environ.get('FARZI_RUN_NAME', '')} {stage.name}".strip(),
         task_runner=RayTaskRunner(address, {**options, "log_to_driver": False}),
     )
     def spread() -> None:

@@ -18,10 +18,10 @@ from farzi.flows.common import (
 )
 from farzi.runtime.files import read_json
 from farzi.scoring.metrics import METRIC_NAMES
-from farzi.tasks.support.commands import occupied, reproduce_stage, stage_graph
-from farzi.tasks.support.parameters import load_parameters
-from farzi.tasks.support.publishing import marking_interruptions, publish_if_cached
-from farzi.tasks.support.workspace import Workspace
+from farzi.workspace.commands import occupied, reproduce_stage, stage_graph
+from farzi.workspace.layout import Workspace
+from farzi.workspace.parameters import load_config
+from farzi.workspace.publishing import marking_interruptions, publish_if_cached
 
 
 @retried_task("{stage}")  # type: ignore[untyped-decorator]
@@ -47,11 +47,11 @@ def pipeline(
     """
     with occupied(home_workspace().derive(preset, overrides or {}, name)) as workspace:
         done: dict[str, str] = {}
-        parameters = load_parameters(workspace.parameters)
-        with marking_interruptions(workspace, parameters):
-            for stage, needs in stage_graph(workspace, parameters.runtime.stages).items():
+        config = load_config(workspace.parameters)
+        with marking_interruptions(workspace, config):
+            for stage, needs in stage_graph(workspace, config.runtime.stages).items():
                 done[stage] = run_stage(workspace, stage, wait_for=[done[need] for need in needs])
-        publish_if_cached(workspace, parameters, flow_run.name)
+        publish_if_cached(workspace, config, flow_run.name)
         folders = [workspace.reports] if "report" in done else []
         folders += [workspace.reports / s.replace("@", "/") for s in done if s.startswith("ridge@")]
         for folder in folders:

@@ -11,13 +11,13 @@ from prefect.artifacts import create_markdown_artifact
 from pydantic import Field
 
 from farzi.errors import require
-from farzi.experiments.results import write_csv
 from farzi.flows.common import Overrides, code, home_workspace, publish
 from farzi.flows.pipeline import pipeline
 from farzi.report.figures import bar_chart
+from farzi.report.results import write_csv
 from farzi.runtime.files import read_json, settings_digest
+from farzi.runtime.settings import merged
 from farzi.scoring.metrics import METRIC_NAMES, signed
-from farzi.tasks.support.parameters import merged
 
 Grid = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], Field(min_length=1)]
 

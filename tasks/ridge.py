@@ -7,36 +7,36 @@ from typing import Any
 import pandas as pd
 
 from farzi.errors import require
-from farzi.experiments.results import COLUMNS, write_csv
+from farzi.report.results import COLUMNS, write_csv
 from farzi.report.ridge import BASELINES, headline, render_ridge
-from farzi.ridge.problem import TOLERANCE
-from farzi.ridge.storage import RidgeSet
-from farzi.ridge.study import Study
-from farzi.ridge.vectors import Vectors, read_vectors
-from farzi.runtime.console import say, show_progress
+from farzi.research.ridge.problem import TOLERANCE
+from farzi.research.ridge.storage import RidgeSet
+from farzi.research.ridge.study import Study
+from farzi.research.ridge.vectors import Vectors, read_vectors
+from farzi.runtime.console import say
 from farzi.runtime.files import settings_digest, write_json, write_text
-from farzi.tasks.support.context import Context
+from farzi.workspace.stage import Stage
 
 _VALUES = ["accuracy", "weight_error", "seconds"]
 
 
-def run(context: Context) -> None:
+def run(stage: Stage) -> None:
     """Write the distilled sets, and their report."""
-    settings, name = context.parameters.ridge, context.item
+    settings, name = stage.config.ridge, stage.item
     require(name in settings.datasets, f"ridge.datasets has no {name!r}.")
     source = settings.datasets[name]
-    vectors = read_vectors(None if source == "mnist" else context.workspace.user_path(source))
-    table, shown = _trials(context, vectors)
+    vectors = read_vectors(None if source == "mnist" else stage.workspace.user_path(source))
+    table, shown = _trials(stage, vectors)
     closed = table[~table.method.isin(BASELINES)]
     require(closed.accuracy.notna().any(), f"ridge: {closed.refusal.iloc[0]}")
 
-    folder, about = context.workspace.reports / "ridge" / name, _about(name, vectors, settings.seed)
+    folder, about = stage.workspace.reports / "ridge" / name, _about(name, vectors, settings.seed)
     sentence, answer = headline(table)
     write_text(folder / "report.html", render_ridge(table, shown, about, folder / "plots"))
     write_csv(_results(table, name, settings.seed), folder / "results.csv")
     test = table.dropna(subset="accuracy").set_index("title").accuracy.to_dict()
     write_json(folder / "metrics.json", {"answer": answer, "test": test})
-    context.tracker.log_overall(
+    stage.tracker.log_overall(
         metrics=answer,
         tags={"dataset": name, "data_hash": about["data_hash"], "mlflow.note.content": sentence},
         files=[folder / "report.html", folder / "results.csv", *(folder / "plots").glob("*.png")],
@@ -44,35 +44,34 @@ def run(context: Context) -> None:
     say(f"{sentence}\nReport: {folder / 'report.html'}")
 
 
-def _trials(context: Context, vectors: Vectors) -> tuple[pd.DataFrame, dict[str, RidgeSet]]:
+def _trials(stage: Stage, vectors: Vectors) -> tuple[pd.DataFrame, dict[str, RidgeSet]]:
     """Run, store and log every trial. Returns their table, and the sets to show."""
-    settings, rows, shown = context.parameters.ridge, [], {}
+    settings, rows, shown = stage.config.ridge, [], {}
     options = settings.per_class, settings.modes, settings.distilled_alpha, settings.kip, TOLERANCE
-    with show_progress(f"Distilling {context.item}") as progress:
-        for place, features in enumerate(settings.features):
-            study = Study.start(vectors, features, settings.alpha, settings.seed)
-            for trial in study.trials(*options):
-                size = f"{trial.per_class} a class" if trial.per_class else ""
-                title = f"{features.label}, {trial.method} {size}".strip()
-                row: dict[str, Any] = {
-                    "features": features.label,
-                    "method": trial.method,
-                    "per_class": trial.per_class,
-                    "alpha": study.problem.alpha,
-                }
-                if trial.refusal:
-                    say(f"Warning: {title}: {trial.refusal}")
-                else:
-                    values = {f"{title}/{name}": value for name, value in trial.values.items()}
-                    context.tracker.log(metrics=values)
-                if trial.result and trial.method != "random":
-                    key = f"{features.kind}-{trial.method}-{trial.per_class}"
-                    file = f"{key}-{settings_digest(asdict(features))[:6]}.npz"
-                    trial.result.save(context.data("ridge") / context.item / file)
-                    if trial.per_class in (min(settings.per_class), max(settings.per_class)):
-                        shown[title] = trial.result
-                rows.append({**row, **trial.values, "title": title, "refusal": trial.refusal})
-            progress((place + 1) / len(settings.features))
+    for place, features in enumerate(settings.features):
+        study = Study.start(vectors, features, settings.alpha, settings.seed)
+        for trial in study.trials(*options):
+            size = f"{trial.per_class} a class" if trial.per_class else ""
+            title = f"{features.label}, {trial.method} {size}".strip()
+            row: dict[str, Any] = {
+                "features": features.label,
+                "method": trial.method,
+                "per_class": trial.per_class,
+                "alpha": study.problem.alpha,
+            }
+            if trial.refusal:
+                say(f"Warning: {title}: {trial.refusal}")
+            else:
+                values = {f"{title}/{name}": value for name, value in trial.values.items()}
+                stage.tracker.log(metrics=values)
+            if trial.result and trial.method != "random":
+                key = f"{features.kind}-{trial.method}-{trial.per_class}"
+                file = f"{key}-{settings_digest(asdict(features))[:6]}.npz"
+                trial.result.save(stage.data("ridge") / stage.item / file)
+                if trial.per_class in (min(settings.per_class), max(settings.per_class)):
+                    shown[title] = trial.result
+            rows.append({**row, **trial.values, "title": title, "refusal": trial.refusal})
+        stage.progress((place + 1) / len(settings.features))
     return pd.DataFrame(rows).astype({"per_class": "Int64"}), shown
 
 

@@ -2,28 +2,32 @@
 
 from dataclasses import asdict
 
-from farzi.experiments.default_teachers import train_default_teachers
-from farzi.experiments.teaching import train_teachers
-from farzi.tasks.support.context import Context
-from farzi.tasks.support.models import check_capacity, teacher_models, teacher_recipe
+from farzi.method import learn, teacher_models
+from farzi.teachers.defaults import weighted
+from farzi.teachers.ensemble import Teacher
+from farzi.teachers.knowledge import Knowledge
+from farzi.training.fitting import Trajectory
+from farzi.workspace.stage import Stage
 
 
-def run(context: Context) -> None:
+def run(stage: Stage) -> None:
     """Write one trajectory file for each teacher."""
-    settings, models = context.parameters.teachers, teacher_models(context)
-    check_capacity(context, models)
-    recipe, options = teacher_recipe(context), settings.model_dump(exclude={"models", "recipe"})
-    if settings.models:
-        options["tune"] = settings.recipe.steps != 0
-        teachers = train_teachers(context.runner, models, recipe, masked=context.masked, **options)
-    else:
-        teachers = train_default_teachers(context.runner, recipe, masked=context.masked, **options)
-    for number, teacher in enumerate(teachers):
+    for number, teacher in enumerate(learn(stage.executor, stage.config).teachers):
         kept = teacher.trajectory
-        kept.save(context.data("teachers") / f"{number:04}.safetensors")
-        context.tracker.log_result(
+        kept.save(stage.data("teachers") / f"{number:04}.safetensors")
+        stage.tracker.log_result(
             f"teacher {number} {teacher.name}",
             {**asdict(kept.architecture), **asdict(kept.recipe), "seed": kept.seed},
             {"seconds": kept.seconds, "best_step": kept.steps[kept.best]},
             {f"validation_{kept.metric}": dict(zip(kept.steps[1:], kept.curve, strict=True))},
         )
+
+
+def load_knowledge(stage: Stage) -> Knowledge:
+    """Read what `run` wrote."""
+    env, files = stage.executor.env, sorted(stage.data("teachers").glob("[0-9]*.safetensors"))
+    models = {model.architecture: model for model in teacher_models(env, stage.config)}
+    teachers = [Teacher(models[run.architecture], run) for run in map(Trajectory.load, files)]
+    return Knowledge.of(
+        env.dataset, teachers if stage.config.teachers.models else weighted(teachers)
+    )

@@ -8,9 +8,8 @@ from hypothesis import settings
 
 import farzi
 from farzi import Architecture, Filters, Reading, Recipe, Split
-from farzi.data.ingestion import ingest
-from farzi.tasks.support.store import QUIET_ENVIRONMENT
-from tests.support import teachers_of
+from farzi.workspace.store import QUIET_ENVIRONMENT
+from tests.support import ingested, teachers_of
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -72,7 +71,7 @@ def log_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def dataset(log_file):
-    return ingest(log_file, Reading(), Filters(), Split(), notify=print)
+    return ingested(log_file, Reading(), Filters(), Split(), notify=print)
 
 
 @pytest.fixture(scope="session")

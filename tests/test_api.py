@@ -13,11 +13,11 @@ import pytest
 import torch
 
 import farzi
-from farzi.experiments import capacity
-from farzi.experiments.verdict import BASELINES, Verdict
+from farzi.distillation import capacity
+from farzi.evaluation.verdict import BASELINES, Verdict
 from farzi.runtime import memory
 from farzi.scoring.evaluator import Evaluator
-from farzi.summaries.storage import file_bytes
+from farzi.summary.storage import file_bytes
 
 QUICK = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 10, "workers": 1}
 
@@ -131,7 +131,7 @@ def test_mask_seen_reaches_every_choice(log_file, monkeypatch, empty_cache, mask
         ({"rank": True}, "rank must be"),
         ({"size": 50}, "size must be text"),
         ({"seed": "0"}, "seed must be"),
-        ({"recipe": {"steps": 3}}, "recipe must be a StudentRecipe"),
+        ({"recipe": 3}, "recipe must be a StudentRecipe"),
         ({"split": "user"}, "split must be a Split"),
         ({"mask_seen": "no"}, "mask_seen must be"),
         ({"teacher_steps": -1}, "teacher_steps must be"),
@@ -223,3 +223,15 @@ def test_ulimit_counts(log_file, tmp_path):
         check=False,
     )
     assert (result.returncode, "ulimit -v leaves" in result.stderr) == (2, True), result.stderr
+
+
+def test_a_default_run_imports_no_special_case(log_file):
+    code = (
+        "import farzi, sys; log = sys.argv[1]; "
+        "summary = farzi.distill(log, teacher_steps=20, workers=1, recipe={'steps': 20}); "
+        "farzi.evaluate(summary, log, workers=1); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", code, log_file], text=True).split()
+    assert "farzi.method" in modules
+    special = "farzi.research", "farzi.language", "farzi.workspace", "prefect", "mlflow"
+    assert not [name for name in modules if name.startswith(special)]

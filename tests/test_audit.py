@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import farzi
 from farzi.cli.main import app
-from farzi.experiments.attacks import attack_strength
+from farzi.privacy.attacks import attack_strength
 from tests import own_models
 
 OPTIONS = {"method": "soft-label", "teacher_count": 1, "workers": 1}

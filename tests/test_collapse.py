@@ -7,10 +7,11 @@ import torch
 
 from examples.deep_collapse import Problem
 from farzi import Architecture, FarziError, measure_collapse
+from farzi.config.sections import CollapseSample
+from farzi.distillation.labels import factor
 from farzi.models.architecture import BUILT_IN
+from farzi.research.collapse import measure_layers
 from farzi.runtime.devices import CPU
-from farzi.scoring.collapse import measure_layers
-from farzi.synthesis.factors import factor
 from tests.support import model_of
 
 
@@ -64,12 +65,12 @@ def test_scatter_is_averaged_over_samples_and_over_classes():
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_model_has_measurable_layers(dataset, name):
     model = model_of(Architecture(name, width=16), dataset.vocabulary_size, 10)
-    layers = measure_layers(model, dataset, classes=20, events=500, layers=None)
+    layers = measure_layers(model, dataset, CollapseSample(20, 500))
     assert len(layers) >= 3
-    assert all(0 < layer.dnc3 < 1 for layer in layers.values())
-    assert 2 <= layers["head"].effective_rank <= 16
+    assert all(0 < layer["dnc3"] < 1 for layer in layers.values())
+    assert 2 <= layers["head"]["effective_rank"] <= 16
     chosen = measure_layers(
-        model, dataset, classes=20, events=500, layers=[first := next(iter(layers)), "no"]
+        model, dataset, CollapseSample(20, 500, [first := next(iter(layers)), "no"])
     )
     assert [*chosen] == [first]
 
@@ -77,12 +78,12 @@ def test_every_model_has_measurable_layers(dataset, name):
 def test_training_separates_the_classes(dataset, teachers):
     before, after = (
         measure_layers(
-            teachers[0].model(CPU, checkpoint), dataset, classes=30, events=1000, layers=["head"]
+            teachers[0].model(CPU, checkpoint), dataset, CollapseSample(30, 1000, ["head"])
         )["head"]
         for checkpoint in (0, -1)
     )
-    assert after.dnc1 < before.dnc1 / 2
-    assert after.dnc3 > before.dnc3
+    assert after["dnc1"] < before["dnc1"] / 2
+    assert after["dnc3"] > before["dnc3"]
 
 
 @pytest.mark.parametrize("rank", [2, 7])
@@ -94,7 +95,7 @@ def test_rank_auto_finds_the_rank_of_the_predictions(rank):
 
 @pytest.mark.parametrize("at_once", [1 << 26, 0])
 def test_a_low_rank_start_is_closer_than_its_svd(monkeypatch, at_once):
-    monkeypatch.setattr("farzi.synthesis.factors.DENSE_ELEMENTS", at_once)
+    monkeypatch.setattr("farzi.distillation.labels.DENSE_ELEMENTS", at_once)
     torch.manual_seed(0)
     hidden, embedding = torch.randn(200, 12), 0.7 * torch.randn(60, 12)
     truth = (hidden @ embedding.T).softmax(dim=-1)
@@ -103,5 +104,5 @@ def test_a_low_rank_start_is_closer_than_its_svd(monkeypatch, at_once):
         return torch.nn.functional.cross_entropy(torch.matmul(*factor(hidden, embedding, 4)), truth)
 
     polished = loss()
-    monkeypatch.setattr("farzi.synthesis.factors._NEGLIGIBLE_ERROR", torch.inf)
+    monkeypatch.setattr("farzi.distillation.labels._NEGLIGIBLE_ERROR", torch.inf)
     assert polished < loss() - (0.1 if at_once else 0.03)

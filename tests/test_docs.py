@@ -1,17 +1,16 @@
 """The code in the manual and in the docstrings runs, and does what it says."""
 
-import dataclasses
 import doctest
-import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 
 import farzi
-from benchmarks.api_page import reference
-from benchmarks.own_model import ndcg
-from benchmarks.pages import DOCS, code_blocks
+from scripts.pages import DOCS, code_blocks
+from scripts.reference import PAGES
 from tests.test_cli import run
 
 FUNCTIONS = [name for name in farzi.__all__ if name[0].islower()]
@@ -36,53 +35,49 @@ def test_the_example_of_each_exported_function(name, summary):
     assert (failed, tried > 0) == (0, True)
 
 
-def test_the_api_reference_is_that_of_the_docstrings():
-    assert reference() in (DOCS / "api.md").read_text(), "Run python -m benchmarks.api_page."
+@pytest.mark.parametrize("page", PAGES)
+def test_the_reference_is_that_of_the_code(page):
+    assert PAGES[page]() in (DOCS / page).read_text(), "Run make docs."
 
 
-def test_your_own_model(capsys):
-    names = {}
-    for block in code_blocks("own-model.md", "python"):
-        exec(block.replace("steps=1000", "steps=60"), names)
-        assert ndcg(names.get("student", names["teacher"]), names["histories"]) > 55
-    assert "may have seen the test events" in capsys.readouterr().out
+def test_every_link_leads_somewhere():
+    for page in [*DOCS.parent.glob("*.md"), *DOCS.rglob("*.md")]:
+        for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
+            text = (page.parent / (path or page.name)).read_text().lower()
+            titles = [title.replace(" ", "-") for title in re.findall(r"^#+ (.*)", text, re.M)]
+            assert not anchor or anchor in titles, (page.name, anchor)
 
 
-def test_your_own_data():
-    for line in "".join(code_blocks("own-data.md", "sh")).splitlines():
+def follow(page, names):
+    for line in "".join(code_blocks(page, "sh")).splitlines():
         result = run(*line.split()[1:])
         assert result.exit_code == 0, result.stderr
-    again = run(
-        "evaluate", "summary.safetensors", "--data", "clicks.csv", "--student", "gru", "--json"
-    )
+    for block in code_blocks(page, "python"):
+        exec(block, names)
+    return names
+
+
+def test_the_quick_start_and_the_guides_that_go_on_from_it():
+    names = follow("quick-start.md", {})
+    assert set(names["recommend"](["i10", "i11", "i12"])) == {"i13", "i14", "i15"}
+    again = run("evaluate", "summary.safetensors", "--data", "clicks.csv", "--student", "gru")
     assert "Reused 4 of 4 students" in again.stderr
-    assert json.loads(again.stdout)["metrics"]["hr_at_10"] > 70
+
+    follow("your-model.md", names)
+    assert "i22" in names["recommend"](["i20", "i21"])  # by the model of the own loop
+    assert names["result"]["share"] > 0.9
+    for summary in names["taught"], names["own"]:
+        assert summary.manifest.teachers_validation["ndcg_at_100"] > 60
+
+    follow("file-size.md", names)
+    assert Path("small.safetensors").stat().st_size < Path("summary.safetensors").stat().st_size / 2
+    assert follow("short-trainings.md", names)["quick"].recipe.steps == 60
+    follow("privacy.md", names)
 
 
-def test_a_users_loop_follows_a_short_recipe(summary):
-    recipe = farzi.Recipe(8, 0.04, "short")
-    names = {"torch": torch, "model": torch.nn.Linear(1, 1)}
-    names["summary"] = dataclasses.replace(summary, recipe=recipe)
-    exec(code_blocks("short-trainings.md", "python")[0], names)
-    (group,) = names["optimizer"].param_groups
-    assert (group["lr"], group["betas"]) == (0.01, (0.8, 0.95))
-
-
-def test_a_subclass_of_sequence_model():
-    names = {}
-    exec(code_blocks("models.md", "python")[0], names)
-    assert names["summary"].provenance["teachers_validation"]["ndcg_at_100"] > 60
-
-
-def test_the_engine_pages_example():
-    names = {}
-    exec(code_blocks("engine.md", "python")[0], names)
+def test_the_research_tools():
+    names = follow("research.md", {})
     trust = names["logits"].detach()
     assert trust[:10].max() < trust[10:].median()
-
-
-def test_the_ridge_pages_example():
-    names = {}
-    exec(code_blocks("ridge.md", "python")[0], names)
     assert names["points"].shape == (10, 64)
     assert abs(names["model"].coef_ - names["distiller"].full_coef_).max() < 1e-8

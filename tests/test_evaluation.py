@@ -10,16 +10,15 @@ from scipy import stats
 
 import farzi
 from farzi import Architecture, Recipe, Split
-from farzi.data.ingestion import ingest
+from farzi.config.sections import CollapseSample
 from farzi.data.splits import split_corpus
-from farzi.experiments.statistics import by_popularity, paired_gain, ranking_agreement
-from farzi.experiments.students import evaluate_student
-from farzi.experiments.tuning import Option
+from farzi.report.statistics import by_popularity, paired_gain, ranking_agreement
 from farzi.scoring.evaluator import Evaluator, rank_targets
 from farzi.scoring.metrics import Scores
 from farzi.scoring.rules import Rules, score_popularity
+from farzi.training.tuning import Option
 from tests.data.test_preparation import corpus_of
-from tests.support import factory_of, model_of
+from tests.support import factory_of, ingested, model_of, outcome_of_student
 
 CPU = torch.device("cpu")
 
@@ -135,9 +134,7 @@ def test_the_rules_by_hand():
 def outcome_of(dataset, recipes, **options):
     student = factory_of(Architecture(width=8), dataset.vocabulary_size, 8)
     chosen = [Option(None, recipe) for recipe in recipes]
-    return evaluate_student(
-        dataset, student, chosen, seed=0, masked=True, device=CPU, checks=2, **options
-    )
+    return outcome_of_student(dataset, student, chosen, checks=2, **options)
 
 
 def test_validation_chooses_the_rate_and_the_recipe_score_does_not(dataset):
@@ -153,7 +150,7 @@ def test_validation_chooses_among_the_options(dataset):
 
 
 def test_a_student_that_diverges_scores_as_the_worst(dataset):
-    collapse = {"classes": 5, "events": 100, "layers": None}
+    collapse = CollapseSample(5, 100)
     outcome = outcome_of(
         dataset, [Recipe(20, 1e30, batch_events=200, context=8)], collapse=collapse
     )
@@ -199,7 +196,7 @@ def test_ranking_agreement_by_hand():
 def test_a_long_history_gives_each_token_once_at_its_latest():
     tokens = np.random.default_rng(0).integers(5, size=300)
     log = pd.DataFrame({"user": np.arange(300) % 2, "item": tokens, "time": range(300)})
-    dataset = ingest(log, farzi.Reading(), farzi.Filters(), farzi.Split("time"), notify=print)
+    dataset = ingested(log, farzi.Reading(), farzi.Filters(), farzi.Split("time"), notify=print)
     evaluator = Evaluator(dataset, "test", True, CPU)
     for targets in (np.arange(10, 30), np.arange(10)):
         owner, seen, age = evaluator.histories(targets)

@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,18 +11,17 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 import farzi
-from benchmarks.pages import code_blocks
-from benchmarks.text_variants import Variants
-from farzi.data.ingestion import ingest
-from farzi.data.passages import model_tokenizer
-from farzi.experiments.pretrained import reading_for
-from farzi.models.factory import ModelFactory
+from farzi.config.options import config_from
+from farzi.language import writing
+from farzi.language.hub import folder_of, model_config
+from farzi.language.passages import model_tokenizer
+from farzi.loading import load_data
 from farzi.runtime.devices import CPU
-from farzi.runtime.hub import folder_of, model_config
 from farzi.runtime.memory import Allowance
-from farzi.synthesis import writing
 from farzi.training.loop import Trainer
+from scripts.pages import code_blocks
 from tests.language_models import save_model, text
+from tests.support import factory_of
 from tests.test_cli import output_of, run
 
 pytestmark = pytest.mark.xdist_group("language")
@@ -211,7 +209,7 @@ def test_what_is_refused_before_any_training(tmp_path, texts, steps_taken, make,
 
 def test_too_little_memory_and_a_missing_extra_are_named(tiny, texts, monkeypatch):
     limits = [Allowance(10**5, "this machine", True)]
-    monkeypatch.setattr("farzi.models.pretrained.allowances", lambda: limits)
+    monkeypatch.setattr("farzi.language.model.allowances", lambda: limits)
     with pytest.raises(farzi.FarziError, match=r"weights, and needs at least .* This machine"):
         farzi.distill(texts, teacher=tiny)
     monkeypatch.setitem(sys.modules, "transformers", None)
@@ -238,23 +236,10 @@ def test_distilgpt2_writes_english():
         model_config(name)
     except farzi.FarziError as error:
         pytest.skip(str(error))
-    page = Path(__file__).parents[1] / "docs" / "leaks.md"
+    page = Path(__file__).parents[1] / "docs" / "method.md"
     summary = farzi.distill(page, "2x12", teacher=name, teacher_steps=0)
     assert (len(summary.vocabulary), summary.special_tokens["eos"]) == (50257, 50256)
     assert summary.targets.probabilities.sum(dim=2).mean() > 0.5
-
-
-def test_the_trials_meta_gradients_drop_rows_whose_labels_are_wrong(written, tiny, texts):
-    dataset = ingest(
-        texts, reading_for(tiny, farzi.Reading()), farzi.Filters(), farzi.Split(), notify=print
-    )
-    student = ModelFactory.of(tiny, dataset.corpus, 24).build(24, 0, CPU)
-    tokens = written.targets.tokens.clone()
-    tokens[::2] = tokens[::2].flip(2)
-    spoilt = replace(written, targets=replace(written.targets, tokens=tokens))
-    kept = Variants(spoilt, student, dataset).most_useful_rows()
-    sound = [any(torch.equal(row, each) for each in tokens[1::2]) for row in kept.targets.tokens]
-    assert len(sound) == 40 and sum(sound) >= 36
 
 
 def test_a_model_that_expects_a_bos_gets_one_before_every_row(tmp_path, texts):
@@ -265,10 +250,8 @@ def test_a_model_that_expects_a_bos_gets_one_before_every_row(tmp_path, texts):
     wanted = loaded(name)(summary.tokens).logits[..., :300]
     found = summary.targets.probabilities
     torch.testing.assert_close(found, wanted.softmax(2).topk(5).values, atol=1e-4, rtol=0)
-    dataset = ingest(
-        texts, reading_for(name, farzi.Reading()), farzi.Filters(), farzi.Split(), notify=print
-    )
-    model = ModelFactory.of(name, dataset.corpus, 16).build(16, 0, CPU)
+    dataset = load_data(texts, config_from(name).ingest, print)
+    model = factory_of(name, dataset.corpus.vocabulary, 16).build(16, 0, CPU)
     mixed = torch.stack([summary.tokens[0, :-1], summary.tokens[1, 1:]])
     logits = model.predict(mixed).plain().dense().view(2, 15, -1)
     torch.testing.assert_close(

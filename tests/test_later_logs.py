@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import farzi
-from farzi.experiments.sources import data_to_score
+from farzi.evaluation.sources import data_to_score
 
 
 def week(number, items=60, users=150):

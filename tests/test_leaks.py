@@ -10,12 +10,11 @@ import pytest
 import torch
 
 import farzi
-from farzi.data.ingestion import ingest
-from farzi.data.runs import RealRows
-from farzi.experiments.sources import data_to_score
+from farzi.distillation.copies import RealRows, copied_share
+from farzi.evaluation.sources import data_to_score
 from farzi.runtime.devices import CPU
 from farzi.scoring.evaluator import Evaluator
-from farzi.summaries.copies import copied_share
+from tests.support import ingested
 
 FORMATS = Path(__file__).parent / "formats"
 QUICK = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 20, "workers": 1}
@@ -24,7 +23,7 @@ ODD = ["i50", "i3", "i41", "i17"]
 
 def dataset_of(data, min_users=2, **reading):
     filters = farzi.Filters(min_users=min_users)
-    return ingest(data, farzi.Reading(**reading), filters, farzi.Split(), notify=print)
+    return ingested(data, farzi.Reading(**reading), filters, farzi.Split(), notify=print)
 
 
 def rows_of(summary):

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 import farzi
-from farzi.experiments.verdict import BASELINES
+from farzi.evaluation.verdict import BASELINES
 from tests import own_models
 from tests.own_models import NUMBERING, SOUND, Plain, trained
 from tests.support import factory_of
@@ -57,7 +57,7 @@ def test_a_modules_abilities_are_found(make, head, mixes, longest, tokens):
 def test_a_teacher_with_no_linear_head_labels_a_block_of_rows_at_a_time(log_file, monkeypatch):
     options = {"teacher": trained(own_models.Capped, log_file), "numbering": NUMBERING, "rank": 60}
     whole = distill(log_file, "300x6", method="soft-label", **options)
-    monkeypatch.setattr("farzi.synthesis.factors.DENSE_ELEMENTS", 0)
+    monkeypatch.setattr("farzi.distillation.labels.DENSE_ELEMENTS", 0)
     in_blocks = distill(log_file, "300x6", method="soft-label", **options)
     assert not torch.equal(in_blocks.latent, whole.latent)
     torch.testing.assert_close(in_blocks.distributions(), whole.distributions(), atol=0.01, rtol=0)

@@ -151,7 +151,7 @@ def test_a_model_that_reaches_what_cannot_be_hashed_is_not_cached(log_file, trai
     for _ in range(2):
         farzi.distill(log_file, "4x8", **OPTIONS, teacher=make, notify=said.append)
     assert (len(trainings), [*empty_cache.glob("*")]) == (4, [])
-    assert any("is not cached" in line for line in said)
+    assert any("will not be reused" in line for line in said)
 
 
 def test_calls_in_threads_give_what_they_give_alone(log_file):

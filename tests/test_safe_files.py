@@ -54,7 +54,10 @@ def test_no_writer_replaces_a_users_file_and_each_replaces_its_own(words, tmp_pa
 
 def test_a_summary_that_could_not_be_loaded_is_not_saved(summary, tmp_path):
     with pytest.raises(farzi.FarziError, match="not finite"):
-        farzi.save_summary(replace(summary, latent=summary.latent * torch.nan), tmp_path / "s")
+        farzi.save_summary(
+            replace(summary, latent=summary.latent * torch.nan, decoder=summary.decoder),
+            tmp_path / "s",
+        )
     with pytest.raises(farzi.FarziError, match="an id twice"):
         farzi.save_summary(replace(summary, vocabulary=["a"] * 60), tmp_path / "s")
     assert not [*tmp_path.iterdir()]

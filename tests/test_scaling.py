@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 from farzi import FarziError
-from farzi.scaling.analysis import analyse
-from farzi.scaling.compute import compare_costs
-from farzi.scaling.law import Points, fit_law
-from farzi.scaling.points import read_points
+from farzi.research.scaling.analysis import analyse
+from farzi.research.scaling.compute import compare_costs
+from farzi.research.scaling.law import Points, fit_law
+from farzi.research.scaling.points import read_points
 
 SIZES = np.geomspace(100, 30_000, 6)
 

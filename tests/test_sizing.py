@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import reduce
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,9 +10,12 @@ import pytest
 import torch
 
 import farzi
-from farzi.experiments import default_teachers, sizing
+from farzi.distillation import sizing
 from farzi.runtime.devices import CPU
-from farzi.training.teachers import Ensemble
+from farzi.scoring.evaluator import Evaluator
+from farzi.scoring.metrics import Check
+from farzi.teachers import defaults as default_teachers
+from farzi.teachers.ensemble import Ensemble
 from tests import own_models
 from tests.synthesis.test_generation import dataset_of, shop
 
@@ -26,7 +30,7 @@ def test_by_default_a_summary_is_generated_within_the_size_and_serves_an_untied_
     assert [teacher["name"] for teacher in summary.provenance["teachers"]][:2] == ["fmlp", "cosine"]
     tried = summary.provenance["search"]["validation"]
     assert len(tried) == 3 and str(summary.size) in tried
-    assert f"Chose {summary.size} at rank {summary.rank}" in messages[-1]
+    assert f"Chose the size {summary.size}" in messages[-1]
     assert shares == sorted(shares) and shares[-1] == 1
     result = farzi.evaluate(summary, log_file, student="gru", workers=1)
     assert (result["coverage"], result["copied"]) == (1, 0)
@@ -54,13 +58,13 @@ def test_a_quality_out_of_reach_gives_the_best_and_says_how_far_it_got(log_file)
 
 
 def test_the_users_own_student_judges_and_the_tests_events_choose_nothing(log_file, monkeypatch):
-    parts, build = set(), sizing.Evaluator.__init__
+    parts, build = set(), Evaluator.__init__
 
     def watched(self, dataset, part, *others):
         parts.add(part)
         build(self, dataset, part, *others)
 
-    monkeypatch.setattr(sizing.Evaluator, "__init__", watched)
+    monkeypatch.setattr(Evaluator, "__init__", watched)
     options = {"student": own_models.Padded, "numbering": own_models.NUMBERING, **SHORT}
     search = farzi.distill(log_file, **options).provenance["search"]
     assert search["student"].endswith(":Padded")
@@ -77,8 +81,9 @@ def test_a_searched_size_can_be_refined_and_can_have_real_inputs(log_file):
 
 def test_a_larger_size_must_earn_its_place():
     def best(*scores):
-        attempts = [SimpleNamespace(value=value, loss=loss) for value, loss in scores]
-        return attempts.index(sizing._best(attempts, "ndcg_at_100"))
+        checks = [Check(*each) for each in scores]
+        kept = reduce(lambda old, new: new if new.beats(old, "ndcg_at_100") else old, checks)
+        return checks.index(kept)
 
     assert best((20, 6.0), (21, 6.1), (21.02, 6.1)) == 1
     assert best((20, 6.0), (19.9, 5.9)) == 1
@@ -111,10 +116,7 @@ def test_a_size_with_low_coverage_gets_a_warning_with_a_size_that_would_do(log_f
 
 
 def test_the_default_teachers_follow_the_data():
-    def shapes(dataset):
-        models = default_teachers.default_models(dataset, farzi.Recipe(), "cpu")
-        return [model.architecture for model in models]
-
+    shapes = default_teachers.default_models
     long = dataset_of(np.random.default_rng(0).random((800, 300)).argsort()[:, :40])
     (dense, *_), (sparse, *_) = shapes(long), shapes(shop(0.3))
     assert (dense.name, dense.width, dense.layers) == ("fmlp", 64, 2)

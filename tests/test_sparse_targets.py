@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader
 
 import farzi
-from farzi.summaries.storage import file_bytes
+from farzi.summary.storage import file_bytes
 from farzi.training.batches import SummaryBatches
 from tests import own_models
 from tests.support import model_of
@@ -52,7 +52,7 @@ def test_blocks_change_no_result_and_none_holds_all_positions(summary, monkeypat
 
     sparse, model = summary.sparse(5), model_of(farzi.Architecture("gru", 8), 60, 10)
     whole = loss_and_gradient(sparse, model)
-    monkeypatch.setattr("farzi.summaries.sparse._BLOCK_ELEMENTS", 60 * 30)
+    monkeypatch.setattr("farzi.summary.sparse._BLOCK_ELEMENTS", 60 * 30)
     with Watch() as watch:
         torch.testing.assert_close(loss_and_gradient(sparse, model), whole)
     assert watch.most == 30 < summary.events

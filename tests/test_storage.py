@@ -10,7 +10,7 @@ import farzi
 from farzi.data.store import load_dataset
 from farzi.runtime.devices import CPU
 from farzi.runtime.files import atomic, to_json
-from farzi.summaries import storage
+from farzi.summary import storage
 from farzi.training.fitting import Trajectory
 from tests.support import factory_of
 

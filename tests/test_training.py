@@ -16,10 +16,10 @@ import farzi
 from farzi.data.dataset import Corpus
 from farzi.data.splits import split_corpus
 from farzi.data.vocabulary import Vocabulary
+from farzi.refine.inner import InnerStudent
 from farzi.runtime.devices import CPU
 from farzi.runtime.tensorfiles import read_tree, write_tree
-from farzi.summaries.recipe import LARGE_CATALOGUE
-from farzi.synthesis.inner import InnerStudent
+from farzi.summary.recipe import LARGE_CATALOGUE
 from farzi.training.batches import RealBatches, SummaryBatches
 from farzi.training.loop import RowAdamW, Trainer
 from farzi.training.packing import pack
@@ -156,12 +156,12 @@ def test_no_batch_is_held_against_the_whole_catalogue(make, monkeypatch):
     summary, results = random_summary(50_000, steps=2, batch_events=400), []
     for whole in (False, True):
         if whole:
-            monkeypatch.setattr("farzi.summaries.targets._BATCH_ELEMENTS", 10**9)
+            monkeypatch.setattr("farzi.summary.targets._BATCH_ELEMENTS", 10**9)
         torch.manual_seed(0)
         model = make(50_003)
         with Largest() as largest:
             farzi.train(model, summary)
-        assert (largest.elements >= 400 * 50_000 / 4) == whole
+        assert (largest.elements >= 400 * 50_000 / 3) == whole
         results.append(model.recurrence.state_dict())
     torch.testing.assert_close(*results, rtol=0, atol=1e-3)
 
@@ -170,7 +170,7 @@ def test_no_batch_is_held_against_the_whole_catalogue(make, monkeypatch):
 def test_a_sampled_step_is_the_same_whether_its_targets_are_held_or_not(make, monkeypatch):
     summary, results = random_summary(5000, steps=2, batch_events=100, candidates=64), []
     for elements in (0, 10**9):
-        monkeypatch.setattr("farzi.summaries.targets._BATCH_ELEMENTS", elements)
+        monkeypatch.setattr("farzi.summary.targets._BATCH_ELEMENTS", elements)
         torch.manual_seed(0)
         results.append(farzi.train(make(5003), summary).recurrence.state_dict())
     torch.testing.assert_close(*results, rtol=0, atol=1e-3)

@@ -3,87 +3,67 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from farzi.errors import FarziError
+from farzi.errors import FarziError as FarziError
 from farzi.version import VERSION
 
 if TYPE_CHECKING:
-    from farzi.api import audit, distill, evaluate
-    from farzi.data.filters import Filters
-    from farzi.data.readers.settings import Reading
-    from farzi.data.splits import Split
-    from farzi.engine.unrolling import OptimizerState, unroll
-    from farzi.models.architecture import Architecture
-    from farzi.models.builtin import SequenceModel
-    from farzi.ridge.estimator import RidgeDistiller
-    from farzi.ridge.settings import FeatureSettings
-    from farzi.ridge.storage import RidgeSet
-    from farzi.scoring.collapse import Collapse, measure_collapse
-    from farzi.summaries.dataset import SummaryDataset, summary_loss
-    from farzi.summaries.export import export
-    from farzi.summaries.recipe import Recipe
-    from farzi.summaries.storage import load_summary, save_summary
-    from farzi.summaries.summary import Summary
-    from farzi.synthesis.settings import Refinement, StudentRecipe
-    from farzi.training.loop import train
+    from farzi.api import audit as audit
+    from farzi.api import distill as distill
+    from farzi.api import evaluate as evaluate
+    from farzi.config.distillation import Refinement as Refinement
+    from farzi.config.distillation import StudentRecipe as StudentRecipe
+    from farzi.config.ridge import FeatureSettings as FeatureSettings
+    from farzi.data.filters import Filters as Filters
+    from farzi.data.reading import Reading as Reading
+    from farzi.data.splits import Split as Split
+    from farzi.engine.unrolling import OptimizerState as OptimizerState
+    from farzi.engine.unrolling import unroll as unroll
+    from farzi.models.architecture import Architecture as Architecture
+    from farzi.models.builtin import SequenceModel as SequenceModel
+    from farzi.research.collapse import Collapse as Collapse
+    from farzi.research.collapse import measure_collapse as measure_collapse
+    from farzi.research.ridge.estimator import RidgeDistiller as RidgeDistiller
+    from farzi.research.ridge.storage import RidgeSet as RidgeSet
+    from farzi.summary.dataset import SummaryDataset as SummaryDataset
+    from farzi.summary.dataset import summary_loss as summary_loss
+    from farzi.summary.export import export as export
+    from farzi.summary.recipe import Recipe as Recipe
+    from farzi.summary.storage import load_summary as load_summary
+    from farzi.summary.storage import save_summary as save_summary
+    from farzi.summary.summary import Summary as Summary
+    from farzi.training.loop import train as train
 
 __version__ = VERSION
-__all__ = [
-    "Architecture",
-    "Collapse",
-    "FarziError",
-    "FeatureSettings",
-    "Filters",
-    "OptimizerState",
-    "Reading",
-    "Recipe",
-    "Refinement",
-    "RidgeDistiller",
-    "RidgeSet",
-    "SequenceModel",
-    "Split",
-    "StudentRecipe",
-    "Summary",
-    "SummaryDataset",
-    "audit",
-    "distill",
-    "evaluate",
-    "export",
-    "load_summary",
-    "measure_collapse",
-    "save_summary",
-    "summary_loss",
-    "train",
-    "unroll",
-]
 
 # Imported on first use, so that `farzi.unroll` needs only PyTorch and light commands start at once.
 _HOMES = {
     "Architecture": "models.architecture",
-    "Collapse": "scoring.collapse",
-    "FeatureSettings": "ridge.settings",
+    "Collapse": "research.collapse",
+    "FeatureSettings": "config.ridge",
     "Filters": "data.filters",
     "OptimizerState": "engine.unrolling",
-    "Reading": "data.readers.settings",
-    "Recipe": "summaries.recipe",
-    "Refinement": "synthesis.settings",
-    "RidgeDistiller": "ridge.estimator",
-    "RidgeSet": "ridge.storage",
+    "Reading": "data.reading",
+    "Recipe": "summary.recipe",
+    "Refinement": "config.distillation",
+    "RidgeDistiller": "research.ridge.estimator",
+    "RidgeSet": "research.ridge.storage",
     "SequenceModel": "models.builtin",
     "Split": "data.splits",
-    "StudentRecipe": "synthesis.settings",
-    "Summary": "summaries.summary",
-    "SummaryDataset": "summaries.dataset",
+    "StudentRecipe": "config.distillation",
+    "Summary": "summary.summary",
+    "SummaryDataset": "summary.dataset",
     "audit": "api",
     "distill": "api",
     "evaluate": "api",
-    "export": "summaries.export",
-    "load_summary": "summaries.storage",
-    "measure_collapse": "scoring.collapse",
-    "save_summary": "summaries.storage",
-    "summary_loss": "summaries.dataset",
+    "export": "summary.export",
+    "load_summary": "summary.storage",
+    "measure_collapse": "research.collapse",
+    "save_summary": "summary.storage",
+    "summary_loss": "summary.dataset",
     "train": "training.loop",
     "unroll": "engine.unrolling",
 }
+__all__ = sorted(["FarziError", *_HOMES])  # noqa: PLE0605
 
 
 def __getattr__(name: str) -> Any:

@@ -3,61 +3,33 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields, replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
-
+from farzi.config.distillation import Method
+from farzi.config.options import config_from
+from farzi.config.tree import Config
 from farzi.data.dataset import Dataset
 from farzi.data.filters import Filters
-from farzi.data.ingestion import ingest
-from farzi.data.readers.settings import Reading
+from farzi.data.reading import Reading
 from farzi.data.source_records import keep_record
 from farzi.data.splits import Split
-from farzi.errors import FarziError, require
-from farzi.experiments import baselines, comparison, pretrained
-from farzi.experiments.capacity import check_memory
-from farzi.experiments.default_teachers import (
-    default_models,
-    default_recipe,
-    for_students,
-    train_default_teachers,
-)
-from farzi.experiments.distillation import make_summaries
-from farzi.experiments.membership import audit_twin
-from farzi.experiments.plans import Plan, Students
-from farzi.experiments.runner import Runner
-from farzi.experiments.sizing import batches_in_search
-from farzi.experiments.sources import (
-    data_to_score,
-    full_data_recipe,
-    source_of,
-    teachers_validation,
-)
-from farzi.experiments.teaching import train_teachers
-from farzi.experiments.verdict import Verdict, cautions
-from farzi.models.architecture import usual_student
-from farzi.models.factory import ModelFactory, ModelSource
-from farzi.runtime.devices import cards_of, choose_device
+from farzi.errors import FarziError
+from farzi.evaluation.result import judge
+from farzi.evaluation.sources import data_to_score, source_of
+from farzi.jobs.executor import Executor
+from farzi.loading import load_data
+from farzi.method import distill_summary
+from farzi.models.factory import ModelSource
+from farzi.privacy.membership import audit_twin
 from farzi.runtime.files import cache_folder
-from farzi.runtime.hub import is_pretrained
-from farzi.runtime.jobs import Job, run_jobs, share_cores
-from farzi.runtime.progress import Notify, Progress, Stages, silent
-from farzi.runtime.settings import checked
-from farzi.runtime.snapshots import Cache, Snapshot
-from farzi.scoring.metrics import headline_metric
-from farzi.summaries.copies import chance_matches, copied_share
-from farzi.summaries.recipe import Recipe
-from farzi.summaries.storage import SummarySource, as_summary, file_bytes
-from farzi.summaries.summary import Summary
-from farzi.synthesis.settings import Distillation, Method, check_context
-from farzi.training.fitting import CHECKS
+from farzi.runtime.progress import Notify, Progress, silent
+from farzi.summary.storage import SummarySource, as_summary, file_bytes
+from farzi.summary.summary import Summary
 
 Masking = bool | Literal["auto"]
-
+Folder = str | PathLike[str] | None
 _log = logging.getLogger("farzi")
 
 
@@ -80,7 +52,7 @@ def distill(
     workers: int | None = None,
     progress: Progress = silent,
     notify: Notify = _log.warning,
-    snapshots: str | PathLike[str] | None = None,
+    snapshots: Folder = None,
     cache: bool = True,
     **settings: Any,
 ) -> Summary:
@@ -88,11 +60,9 @@ def distill(
 
     Args:
         data: a path, several paths, a named source, or a pandas or Arrow table.
-        size: sequences by length, such as "50x50". "auto" grows the summary while a student gets
-            better on validation data, up to 5% of the events or four positions an item.
-        method: "soft-label" stops at the teachers' labels, and "farzi-labelled" refines them.
-            `params.yaml` lists the others. By default, a summary is refined if its size, its
-            `student_steps` or its `refinement` is given, for as long as validation rises.
+        size: sequences by length, such as "50x50". "auto" grows it while validation scores rise.
+        method: "soft-label" stops at the teachers' labels, and "farzi-labelled" refines them. By
+            default, a summary is refined if its size, `student_steps` or `refinement` is given.
         seed: fixes the teachers and the distillation.
         teacher: your trained module, which is copied and used as it is; or a model for Farzi to
             train, by name or as a function or class `make(tokens)`; or a list of these. By default
@@ -115,70 +85,25 @@ def distill(
         notify: called with each guess, count and warning that a user should see.
         snapshots: a folder for work in progress. The same call goes on from what it finds there.
         cache: whether to keep trained models under `~/.cache/farzi/models`, and reuse them.
-        **settings: `quality`, a share of the student's full-data quality, for "auto" to take the
-            smallest size that keeps it; `student_steps`, to refine for a student that takes only
-            so many steps; `inputs`, "generated" or "real"; `precision`, "float32", "float16" or
-            "int8"; `top`, to keep only so many likeliest tokens of each target; and `rank`,
-            `temperature`, `start`, `recipe` and `refinement`.
+        **settings: any other setting of the `distill` section of `params.yaml`, such as `quality`,
+            `student_steps`, `inputs`, `precision`, `rank`, `top`, `recipe` or `refinement`.
 
     Example:
         >>> summary = farzi.distill("clicks.csv", "20x10", method="soft-label", rank=16)
         >>> summary.events, summary.rank
         (200, 16)
     """
-    unknown = sorted(set(settings) - {field.name for field in fields(Distillation)})
-    require(not unknown, f"distill has no setting {', '.join(unknown)}: see help(farzi.distill).")
-    chosen = Distillation("farzi-labelled" if method is None else method, size, seed, **settings)
-    sources = [] if teacher is None else _listed(teacher)
-    language = pretrained.pretrained_teacher(sources, student)
-    short = not language and (chosen.sized or chosen.student_steps)
-    if method is None and not (short or "refinement" in settings):
-        chosen = chosen.unrefined()  # For a long training, refinement adds time and no quality.
-    count = _at_least(1, "teacher_count", teacher_count)
-    steps = teacher_steps and _at_least(1, "teacher_steps", teacher_steps)
-    mask_seen, place = checked("mask_seen", mask_seen, Masking), choose_device(device)
-    workers = None if workers is None else _at_least(1, "workers", workers)
-    reading = checked("reading", reading, Reading | None) or Reading()
-    if language:
-        sources, reading = [language], pretrained.reading_for(language, reading)
-        chosen = pretrained.settings_for(chosen, language)
-        workers = workers or 1  # One job with every thread takes the least memory.
-    dataset = ingest(
-        data,
-        reading,
-        checked("filters", filters, Filters | None) or Filters(),
-        checked("split", split, Split | None) or Split(),
-        notify=notify,
+    settings |= {
+        "size": size,
+        "method": method or (settings.get("refinement") and "farzi-labelled"),
+    }
+    settings |= {"teacher_count": teacher_count, "teacher_steps": teacher_steps, "seed": seed}
+    settings |= {"reading": reading, "filters": filters, "split": split, "mask_seen": mask_seen}
+    config = config_from(
+        teacher, student, numbering, device=device, workers=workers, cache=cache, **settings
     )
-    vocabulary, masked = dataset.vocabulary_size, dataset.masks_seen(mask_seen)
-    recipe = Recipe.for_data(dataset.train_events, vocabulary)
-    recipe = recipe if sources else default_recipe(dataset)
-    if language:
-        recipe = pretrained.tuning_recipe(dataset, language, chosen.student_recipe().context, steps)
-    candidates = recipe.candidates if chosen.recipe.candidates is None else chosen.recipe.candidates
-    recipe = replace(recipe, steps=steps or recipe.steps, candidates=candidates)
-    check_context(chosen, recipe.context)
-    context = max(recipe.context, chosen.student_recipe().context)
-    make = partial(ModelFactory.of, corpus=dataset.corpus, context=context, device=place)
-    models = [make(source, numbering=numbering) for source in sources]
-    models = models or default_models(dataset, recipe, place)[:1]
-    judge = None if student is None else make(student, numbering=numbering)
-    if place.type == "cpu":
-        at_once, _ = share_cores(workers, None)
-        check_memory(vocabulary, models, count, recipe, CHECKS, [chosen], at_once)
-
-    teaching = 0.9 if chosen.sized and not chosen.refined else 0.55
-    stages = Stages(progress, teaching, 1 if sources else 2)
-    runner = _runner(dataset, place, workers, stages, notify, snapshots, cache)
-    options: dict[str, Any] = {"count": count, "seed": chosen.seed, "masked": masked}
-    if sources:
-        teachers = train_teachers(runner, models, recipe, tune=steps != 0, **options)
-    else:
-        teachers = train_default_teachers(runner, recipe, **options)
-    stages.then(1.0, 1 if chosen.sized else batches_in_search(dataset, chosen))
-    students = Students.choose(runner, judge, context, not sources)
-    plan = Plan(chosen, tuple(range(len(teachers))))
-    ((summary, _),) = make_summaries(runner, teachers, [plan], masked, students)
+    dataset = load_data(data, config.ingest, notify)
+    summary = distill_summary(_executor(dataset, config, progress, notify, snapshots), config)
     keep_record(dataset, notify)
     progress(1.0)
     return summary
@@ -197,7 +122,7 @@ def evaluate(
     workers: int | None = None,
     progress: Progress = silent,
     notify: Notify = _log.warning,
-    snapshots: str | PathLike[str] | None = None,
+    snapshots: Folder = None,
     cache: bool = True,
 ) -> dict[str, Any]:
     """Train fresh students on a summary, on the full data and on its rivals, and score them.
@@ -235,87 +160,21 @@ def evaluate(
         >>> result["verdict"]
         'A 20x10 summary trains gru to ...% of its full-data quality (nDCG@100 ...'
     """
-    given = summary
-    seed, summary = _at_least(0, "seed", seed), as_summary(summary)
-    mask_seen, place = checked("mask_seen", mask_seen, Masking), choose_device(device)
-    workers = None if workers is None else _at_least(1, "workers", workers)
-    reading = checked("reading", reading, Reading | None)
-    manifest = summary.manifest
-    if student is None and is_pretrained(manifest.student):
-        student = manifest.student
-    dataset, later = data_to_score(summary, data, reading, notify, student)
-    recipe = for_students(full_data_recipe(summary, dataset), dataset)
-    masked = dataset.masks_seen(mask_seen)
-    if later:  # The teachers' steps were for another amount of data.
-        recipe = replace(recipe, steps=default_recipe(dataset).steps)
-    student = usual_student(dataset.corpus.kind) if student is None else student
-    recipe = summary.recipe if is_pretrained(student) else recipe
-    context = max(recipe.context, summary.recipe.context)
-    model = ModelFactory.of(student, dataset.corpus, context, numbering, place)
-
-    others = baselines.rivals(dataset, summary, recipe, model)
-    full = others.pop("full")._replace(name="the full data")
-    own = baselines.summary_subject("the summary", summary)
-    subjects = {"full_data": full, "summary": own, **others}
-    workers = workers or (1 if model.pretrained else None)
-    trials = [
-        comparison.Trial(s, model, seed, f"{model.name} on {s.name}") for s in subjects.values()
-    ]
-    runner = _runner(dataset, place, workers, Stages(progress), notify, snapshots, cache)
-    trained = comparison.train_students(runner, trials, comparison.Protocol(masked))
-    outcomes = dict(zip(subjects, trained, strict=True))
-    progress(1.0)
-
-    rivals = comparison.score_rules(dataset, masked)["test"]
-    rivals.update({name: outcomes[name].test for name in others})
-    if untouched := comparison.score_untouched(runner, model, recipe.context, masked):
-        rivals["untouched"] = untouched["test"]
-    metric, both = headline_metric(dataset.corpus.kind), ("summary", "full_data")
-    doubts = cautions(manifest, outcomes["summary"].test.targets)
-    doubts += later.cautions if later else []
-    for caution in doubts:
-        notify(f"Warning about this summary's scores: {caution}.")
-    verdict = Verdict(
-        str(summary.size),
-        model.name,
-        metric,
-        outcomes["summary"].test.value(metric),
-        outcomes["full_data"].test.value(metric),
-        {name: scores.value(metric) for name, scores in rivals.items()},
-        [later.clause, *doubts] if later else doubts,
-        recipe.steps if model.pretrained else None,
+    loaded = as_summary(summary)
+    student = loaded.manifest.student if student is None else student
+    options = {"seed": seed, "mask_seen": mask_seen, "reading": reading, "cache": cache}
+    config = config_from(None, student, numbering, device=device, workers=workers, **options)
+    dataset, later = data_to_score(loaded, data, config.ingest.reading, notify)
+    size = (
+        file_bytes(loaded)
+        if isinstance(summary, Summary)
+        else Path(summary).expanduser().stat().st_size
     )
-    stored = None if isinstance(given, Summary) else Path(given).expanduser().stat().st_size
-    return {
-        "verdict": verdict.sentence,
-        "share": verdict.share,
-        "coverage": comparison.coverage(dataset, summary),
-        "copied": copied_share(dataset, summary),
-        "chance_matches": chance_matches(dataset, summary),
-        "later_log": later and later.counts,
-        "metrics": outcomes["summary"].test.metrics(),
-        "recipe_metrics": outcomes["summary"].scores["recipe"]["test"].metrics(),
-        "full_data": outcomes["full_data"].test.metrics(),
-        "baselines": {name: scores.metrics() for name, scores in rivals.items()},
-        "headline": metric,
-        "student": model.name,
-        "seed": seed,
-        "split": dataset.split["method"],
-        "masked": masked,
-        "repeat_share": dataset.repeat_share,
-        "validation": {
-            **{name: outcomes[name].validation for name in both},
-            **({} if later else teachers_validation(summary, metric, masked)),
-        },
-        "events": {"summary": summary.events, "full_data": dataset.train_events},
-        "bytes": {
-            "summary": stored or file_bytes(summary),
-            "full_data": full.columns["bytes"],
-            "teacher": manifest.teacher_bytes,
-        },
-        "cost": {name: subjects[name].columns["cost"] for name in both},
-        "seconds": {name: outcomes[name].seconds for name in both},
-    }
+    result = judge(
+        _executor(dataset, config, progress, notify, snapshots), config, loaded, later, size
+    )
+    progress(1.0)
+    return result
 
 
 def audit(
@@ -330,7 +189,7 @@ def audit(
     workers: int | None = None,
     progress: Progress = silent,
     notify: Notify = _log.warning,
-    snapshots: str | PathLike[str] | None = None,
+    snapshots: Folder = None,
     cache: bool = True,
 ) -> dict[str, Any]:
     """Test whether a summary like this one tells the users it was made from apart from others.
@@ -356,49 +215,20 @@ def audit(
         >>> list(farzi.audit(summary, "clicks.csv")["attacks"])
         ['inputs', 'labels']
     """
-    seed, summary, place = _at_least(0, "seed", seed), as_summary(summary), choose_device(device)
-    workers = None if workers is None else _at_least(1, "workers", workers)
-    dataset = source_of(summary, data, checked("reading", reading, Reading | None), notify)
-    given = None if teacher is None else _listed(teacher)
-    stages = Stages(progress, batches=5)
-
-    def runner_for(part: Dataset) -> Runner:
-        return _runner(part, place, workers, stages, notify, snapshots, cache)
-
-    result = audit_twin(summary, dataset, runner_for, given, numbering, seed)
+    options = {"seed": seed, "reading": reading, "cache": cache}
+    config = config_from(teacher, None, numbering, device=device, workers=workers, **options)
+    dataset = source_of(summary := as_summary(summary), data, config.ingest.reading, notify)
+    result = audit_twin(_executor(dataset, config, progress, notify, snapshots), config, summary)
     progress(1.0)
     return result
 
 
-def _at_least(least: int, name: str, value: object) -> int:
-    number: int = checked(name, value, int)
-    require(number >= least, f"{name} must be {least} or more.")
-    return number
-
-
-def _listed(teacher: Any) -> list[ModelSource]:
-    sources = list(teacher) if isinstance(teacher, list | tuple) else [teacher]
-    require(sources, "teacher is an empty list: give a model, or leave it out.")
-    return sources
-
-
-def _runner(
-    dataset: Dataset,
-    device: torch.device,
-    workers: int | None,
-    stages: Stages,
-    notify: Notify,
-    snapshots: str | PathLike[str] | None,
-    cache: bool,
-) -> Runner:
-    def execute(label: str, jobs: Sequence[Job[Any]]) -> list[Any]:
-        jobs = [job._replace(run=partial(job.run, dataset)) for job in jobs]
-        progress = silent if all(job.brief for job in jobs) else stages.next()
-        return run_jobs(jobs, workers, progress, cards=cards_of(device))
-
-    saved = Snapshot(Path(snapshots) / "job.safetensors" if snapshots else None)
-    models = None
+def _executor(
+    dataset: Dataset, config: Config, progress: Progress, notify: Notify, snapshots: Folder
+) -> Executor:
+    cache = None
     with suppress(FarziError):  # With no home folder there is no cache.
-        models = Cache(cache_folder() / "models")
-    models = models if checked("cache", cache, bool) else None
-    return Runner(dataset, device, device, execute, notify, saved, models)
+        cache = cache_folder() / "models"
+    return Executor.of(
+        dataset, config, progress, notify, Path(snapshots) if snapshots else None, cache
+    )

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from farzi import FarziError, Filters, Reading, Split
-from farzi.data.ingestion import ingest
 from tests.data.support import notes_of, sequences_of, timed
+from tests.support import ingested
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_basket_keeps_its_repeats_and_its_copy_is_dropped(read):
 def test_a_bot_is_named_and_does_not_decide_the_masking(log_file):
     bot = pd.DataFrame({"user": "crawler", "item": ["i1", "i2"] * 5000, "time": range(10_000)})
     said, log = [], pd.concat([pd.read_csv(log_file), bot])
-    assert ingest(log, Reading(), Filters(), Split(), notify=said.append).masks_seen("auto")
+    assert ingested(log, Reading(), Filters(), Split(), notify=said.append).masks_seen("auto")
     assert "'crawler' has 8" in " ".join(said)
 
 

@@ -15,7 +15,6 @@ from farzi import FarziError, Filters, Reading, Split
 from farzi.data import sources
 from farzi.data.dataset import Corpus, spans
 from farzi.data.filters import apply_filters
-from farzi.data.ingestion import ingest
 from farzi.data.samplers import (
     WindowSampler,
     cut_training_data,
@@ -27,6 +26,7 @@ from farzi.data.splits import split_corpus
 from farzi.data.store import load_dataset, save_dataset
 from farzi.data.vocabulary import Vocabulary
 from farzi.errors import PassingFault
+from tests.support import ingested
 
 
 def corpus_of(*sequences, times=None, kind="events"):
@@ -215,7 +215,7 @@ def test_the_package_index_comes_before_the_publisher_and_terms_are_shown(source
     source(copy=lambda: CONTENT)
     said = []
     assert (
-        ingest("toy", Reading(), Filters(min_users=1), Split(), notify=said.append).train_events
+        ingested("toy", Reading(), Filters(min_users=1), Split(), notify=said.append).train_events
         == 2
     )
     assert (said[0], sources.locate("toy", None)[0].name) == ("Toy terms.", "u.data")
@@ -274,7 +274,7 @@ def test_a_local_copy_is_checked(source, tmp_path):
     ],
 )
 def test_named_sources_have_their_published_sizes(public_data, name, path, filters, counts):
-    dataset = ingest(
+    dataset = ingested(
         name,
         Reading(keep_duplicates=True),
         replace(filters, min_users=1),

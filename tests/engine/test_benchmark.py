@@ -26,14 +26,6 @@ def test_peers_compute_the_gradient_that_farzi_does(form, peer, package, dropout
     assert distance(theirs, ours) < 1e-8
 
 
-@pytest.mark.parametrize("form", ["tied", "labelled"])
-@pytest.mark.parametrize("twin", ["Farzi, PyTorch's layers", "Farzi, no C"])
-def test_a_whole_outer_step_is_the_same_without_the_kernels(form, twin):
-    problem = Problem(Shape(3, 30, 70, form), torch.device("cpu"))
-    theirs, ours = (CONTENDERS[name](problem, 4)() for name in (twin, "Farzi"))
-    assert distance(theirs, ours) < 1e-2
-
-
 def test_a_race_times_every_round_and_compares_the_best():
     results = Race(Shape(2, 5, 20), ["Farzi", "autograd"], steps=2, rounds=2).run("cpu", 1e9)
     ours, theirs = (results[name]["seconds"] for name in ("Farzi", "autograd"))

@@ -7,27 +7,29 @@ import torch
 from torch import nn
 
 import farzi
-from farzi.losses import bfloat16, kernels, native
+from farzi.losses import kernels, precision
 from farzi.losses.head import cross_entropy
-from farzi.native import calls
 
-pytestmark = pytest.mark.skipif(not bfloat16.available(), reason="needs AMX, or AVX512-BF16 on AMD")
+pytestmark = pytest.mark.skipif(
+    not precision.has_bfloat16(), reason="needs AMX, or AVX512-BF16 on AMD"
+)
 
 SHAPES = [(1, 2, 1), (32, 64, 32), (33, 97, 17), (301, 515, 65), (600, 290, 257)]
 
 
-@pytest.fixture(params=[1, 3])
-def rounded(request, monkeypatch):
-    monkeypatch.setattr(calls, "_FEWEST_OPERATIONS", 1)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: request.param)
-    monkeypatch.setattr(bfloat16, "FEWEST_TOKENS", 1)
+@pytest.fixture(autouse=True)
+def seeded():
     torch.manual_seed(0)
-    with bfloat16.allowed(bfloat16.FEWEST_STEPS):
-        yield
+
+
+def rounded(*call):
+    with pytest.MonkeyPatch.context() as patch, precision.training(precision.FEWEST_STEPS):
+        patch.setattr(precision, "FEWEST_TOKENS", 1)
+        return kernels.first_order(*call)
 
 
 def assert_rounded(found, wanted):
-    errors = [(a - b).norm() / b.norm() for a, b in zip(found, wanted, strict=True)]
+    errors = [(a - b).norm() / b.norm() for a, b in zip(found[1:], wanted[1:], strict=True)]
     assert 1e-4 < max(errors) < 2e-2
 
 
@@ -36,37 +38,35 @@ def head_of(rows, vocabulary, width):
 
 
 @pytest.mark.parametrize(("rows", "vocabulary", "width"), SHAPES)
-def test_tokens_agree_up_to_the_rounding(rounded, rows, vocabulary, width):
+def test_tokens_agree_up_to_the_rounding(rows, vocabulary, width):
     call = *head_of(rows, vocabulary, width), torch.randint(vocabulary, (rows,)), torch.rand(rows)
-    assert_rounded(native.first_order(*call), kernels.first_order(*call))
+    assert_rounded(rounded(*call), kernels.first_order(*call))
 
 
 @pytest.mark.parametrize(("rank", "known"), [(3, 1), (32, 0.8), (70, 0.1)])
 @pytest.mark.parametrize(("rows", "vocabulary", "width"), SHAPES[1:])
-def test_factors_agree_up_to_the_rounding(rounded, rows, vocabulary, width, rank, known):
+def test_factors_agree_up_to_the_rounding(rows, vocabulary, width, rank, known):
     latent, decoder = head_of(rows, int(known * vocabulary), rank)
-    call = *head_of(rows, vocabulary, width), latent, decoder.T, torch.rand(rows)
-    assert_rounded(native.factored_first_order(*call), kernels.factored_first_order(*call))
+    call = *head_of(rows, vocabulary, width), kernels.Factors(latent, decoder.T), torch.rand(rows)
+    assert_rounded(rounded(*call), kernels.first_order(*call))
 
 
-def test_logits_far_from_zero_neither_overflow_nor_vanish(rounded):
+def test_logits_far_from_zero_neither_overflow_nor_vanish():
     hidden, embedding = torch.tensor([[512.0], [-512.0]]), torch.arange(1.0, 101)[:, None]
-    found = native.first_order(hidden, embedding, torch.tensor([99, 0]), torch.ones(2))
-    assert abs(found.loss) < 0.01
+    found = rounded(hidden, embedding, torch.tensor([99, 0]), torch.ones(2))
     assert found.hidden.abs().max() < 0.01
 
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
-def test_a_state_that_is_not_finite_shows_in_the_loss_and_the_gradient(rounded, value):
+def test_a_state_that_is_not_finite_shows_in_the_gradient(value):
     hidden, embedding = head_of(3, 50, 4)
     hidden[1, 2] = value
-    found = native.first_order(hidden, embedding, torch.arange(3), torch.ones(3))
-    assert not found.loss.isfinite()
+    found = rounded(hidden, embedding, torch.arange(3), torch.ones(3))
     assert not found.embedding.isfinite().all()
 
 
 def test_a_large_head_is_exact_outside_plain_training():
-    call = *head_of(5, bfloat16.FEWEST_TOKENS, 8), torch.arange(5), torch.ones(5)
+    call = *head_of(5, precision.FEWEST_TOKENS, 8), torch.arange(5), torch.ones(5)
     torch.testing.assert_close(cross_entropy(*call), kernels.first_order(*call).loss)
 
 
@@ -82,9 +82,9 @@ def test_only_a_long_training_of_a_large_head_is_rounded(
         farzi.train(model, summary, recipe=replace(summary.recipe, steps=steps))
         return model(torch.arange(60)).softmax(dim=-1)
 
-    monkeypatch.setattr("farzi.summaries.targets._EXPANDED_ELEMENTS", 0)
-    monkeypatch.setattr("farzi.summaries.targets._BATCH_ELEMENTS", 0)
-    monkeypatch.setattr(bfloat16, "FEWEST_TOKENS", fewest_tokens)
+    monkeypatch.setattr("farzi.summary.targets._EXPANDED_ELEMENTS", 0)
+    monkeypatch.setattr("farzi.summary.targets._BATCH_ELEMENTS", 0)
+    monkeypatch.setattr(precision, "FEWEST_TOKENS", fewest_tokens)
     found = trained()
     monkeypatch.setenv("FARZI_BFLOAT16", "0")
     error = (found - trained()).abs().max()

@@ -17,13 +17,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import farzi
-from benchmarks.device_checks import checks_for, outer_step
+from farzi.jobs.pool import _own_card, share_cores
 from farzi.losses.kernels import block_rows
 from farzi.models.architecture import BUILT_IN
 from farzi.runtime.devices import choose_device
-from farzi.runtime.jobs import _own_card, share_cores
 from farzi.training.batches import RealBatches
 from farzi.training.loop import Trainer
+from tests.device_checks import checks_for, outer_step
 from tests.support import model_of
 
 META = torch.device("meta")
@@ -89,8 +89,9 @@ def test_the_gpu_command_runs_on_a_bare_host(tmp_path):
     blocked = "pydantic pandas pyarrow scipy rich typer joblib psutil matplotlib prefect dvc mlflow"
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({blocked.split()})); "
-        "from farzi.runtime.jobs import Job, run_jobs; import farzi; farzi.train; "
-        "assert run_jobs([Job(lambda progress: 1)] * 2, None, print, cards=2) == [1, 1]; "
+        "from farzi.jobs.pool import Task, run_tasks; import farzi; farzi.train; "
+        "assert run_tasks([Task(lambda progress: 1)] * 2, None, print, cards=2) == [1, 1]; "
+        "import runpy; runpy.run_module('tests.device_checks', run_name='__main__'); "
         "import benchmarks.engine, benchmarks.gpu; benchmarks.gpu.main()"
     )
     subprocess.run([sys.executable, "-c", code, "--out", tmp_path / "out"], check=True)

@@ -16,7 +16,7 @@ from farzi.losses.mixture import mix
 from farzi.losses.sampled import Candidates, CandidateSampler
 from farzi.models.architecture import BUILT_IN, Architecture
 from farzi.models.builtin import Dropout
-from farzi.summaries.targets import HardTargets
+from farzi.summary.targets import HardTargets
 from farzi.training.batches import SummaryBatches
 from tests.engine.reference import distance, flat_gradient, plain_training, probe
 from tests.support import model_of
@@ -129,7 +129,9 @@ def test_meta_gradient_matches_finite_differences(name, form, candidates, monkey
 
     def value(shift):
         # With Adam's usual eps, a gradient near zero makes the function too steep to difference.
-        shifted = replace(summary, latent=summary.latent + shift * direction)
+        shifted = replace(
+            summary, targets=replace(summary.factors, latent=summary.latent + shift * direction)
+        )
         return probe(train_on(shifted, model, recipe, eps=1e-4))
 
     exact = flat_gradient(value(0), [summary.latent]) @ direction.ravel()
@@ -209,7 +211,7 @@ def test_no_dense_tensor_is_kept_for_a_step(monkeypatch):
     monkeypatch.setattr(Memo, "__call__", lambda *a: kept.append(original(*a)) or kept[-1])
     train_on(small_summary("tied"), model, farzi.Recipe())
     tensors = [t for result in kept for t in (result if isinstance(result, tuple) else [result])]
-    assert len(tensors) == 5 * 6
+    assert len(tensors) == 5 * 5
     assert max(tensor.numel() for tensor in tensors) < 4 * LENGTH * VOCABULARY
 
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from farzi.tasks.support.fingerprints import STAGES
+from farzi.workspace.fingerprints import STAGES
 from tests.pipeline.support import command, new_workspace, stages_run
 
 

@@ -16,8 +16,8 @@ from ruamel.yaml import YAML
 from safetensors.torch import load_file
 
 from farzi.runtime.processes import environment, process_group
-from farzi.tasks.support.servers import free_port
-from farzi.tasks.support.workspace import Workspace, create_workspace
+from farzi.workspace.layout import Workspace, create_workspace
+from farzi.workspace.servers import free_port
 
 
 def command(workspace, *words, status=0, **variables):

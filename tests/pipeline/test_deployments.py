@@ -12,9 +12,9 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from farzi import FarziError
 from farzi.errors import PassingFault
 from farzi.flows.deployments import close_orphans
-from farzi.tasks.support.commands import run_module
-from farzi.tasks.support.fingerprints import STAGES
-from farzi.tasks.support.workspace import Workspace
+from farzi.workspace.commands import run_module
+from farzi.workspace.fingerprints import STAGES
+from farzi.workspace.layout import Workspace
 from tests.pipeline.browser import browsing
 from tests.pipeline.support import eventually, processes_in, serving, snapshot_times, stages_run
 

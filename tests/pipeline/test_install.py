@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from farzi.runtime.processes import process_group
-from farzi.tasks.support.servers import free_port
+from farzi.workspace.servers import free_port
 from tests.pipeline.support import eventually, new_settings
 
 ROOT = Path(__file__).parents[2]
@@ -49,7 +49,7 @@ def test_the_wheel_is_one_package_with_all_its_files(wheel):
         for folder, _, files in os.walk(source / "farzi", followlinks=True)
         for name in files
     }
-    assert {"farzi/flows/sweep.py", "farzi/native/duals.h", "farzi/template/dvc.yaml"} < wanted
+    assert {"farzi/flows/sweep.py", "farzi/template/dvc.yaml"} < wanted
     assert {name for name in names if ".dist-info/" not in name} == wanted
 
 

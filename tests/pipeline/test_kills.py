@@ -14,7 +14,7 @@ import torch
 
 import farzi
 from farzi.runtime.processes import environment
-from farzi.tasks.support.store import local_store, open_experiment
+from farzi.workspace.store import local_store, open_experiment
 from tests.pipeline.support import (
     assert_same_results,
     command,

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import farzi
-from farzi.tasks.support.workspace import Workspace, create_workspace
+from farzi.workspace.layout import Workspace, create_workspace
 from tests.language_models import save_model, text
 from tests.pipeline.support import command
 

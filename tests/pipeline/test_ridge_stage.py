@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 
 from farzi import RidgeSet
-from farzi.tasks.support.store import local_store, open_experiment
-from farzi.tasks.support.workspace import Workspace, create_workspace
+from farzi.workspace.layout import Workspace, create_workspace
+from farzi.workspace.store import local_store, open_experiment
 from tests.pipeline.support import command, stages_run
 
 

@@ -10,10 +10,10 @@ import pytest
 
 from farzi.runtime.files import file_digest
 from farzi.runtime.processes import process_group
-from farzi.tasks.support.parameters import read_yaml
-from farzi.tasks.support.servers import HOST, Server, free_port
-from farzi.tasks.support.sharing import ignore_in_git, keep_from_remotes
-from farzi.tasks.support.workspace import Workspace, create_workspace
+from farzi.workspace.layout import Workspace, create_workspace
+from farzi.workspace.parameters import read_yaml
+from farzi.workspace.servers import HOST, Server, free_port
+from farzi.workspace.sharing import ignore_in_git, keep_from_remotes
 from tests.pipeline.support import command, stages_run
 
 pytestmark = pytest.mark.xdist_group("workspace")

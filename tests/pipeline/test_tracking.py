@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from farzi.tasks.support.fingerprints import STAGES
-from farzi.tasks.support.store import local_store, open_experiment
-from farzi.tasks.support.tracking import Tracker
-from farzi.tasks.support.workspace import Workspace
+from farzi.workspace.fingerprints import STAGES
+from farzi.workspace.layout import Workspace
+from farzi.workspace.store import local_store, open_experiment
+from farzi.workspace.tracking import Tracker
 from tests.pipeline.browser import browsing
 from tests.pipeline.support import command, serving, stages_run
 
@@ -106,7 +106,7 @@ def test_a_queued_experiment_logs_to_the_store_that_outlasts_its_copy(tmp_path):
 def test_a_run_left_by_a_killed_stage_is_closed_by_the_next(tmp_path):
     workspace = Workspace(tmp_path)
     code = (
-        "import os, pathlib; from farzi.tasks.support.tracking import *\n"
+        "import os, pathlib; from farzi.workspace.tracking import *\n"
         "tracker = Tracker(Workspace(pathlib.Path.cwd()), 'killed', 'killed')\n"
         "with tracker.stage('ingest', {}): os._exit(0)"
     )

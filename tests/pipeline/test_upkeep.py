@@ -11,11 +11,11 @@ from starlette.responses import Response
 from farzi import FarziError
 from farzi.flows.cluster import loopback_variables
 from farzi.flows.server import patient
-from farzi.tasks.support.commands import occupied
-from farzi.tasks.support.fingerprints import fingerprint
-from farzi.tasks.support.parameters import load_parameters
-from farzi.tasks.support.publishing import marking_interruptions, open_pipeline_run, tracker_of
-from farzi.tasks.support.store import local_store, open_experiment
+from farzi.workspace.commands import occupied
+from farzi.workspace.fingerprints import fingerprint
+from farzi.workspace.parameters import load_config
+from farzi.workspace.publishing import marking_interruptions, open_pipeline_run, tracker_of
+from farzi.workspace.store import local_store, open_experiment
 from tests.pipeline.support import new_workspace
 
 
@@ -36,13 +36,13 @@ def test_a_second_run_under_one_name_keeps_the_first_ones_summaries(home, capsys
 def test_renaming_a_partition_changes_the_fingerprint(home):
     (folder := home.root / "log" / "day=1").mkdir(parents=True)
     (folder / "part.csv").write_text("user,item")
-    before = fingerprint(home, load_parameters(home.parameters), "ingest")
+    before = fingerprint(home, load_config(home.parameters), "ingest")
     folder.rename(folder.with_name("day=2"))
-    assert fingerprint(home, load_parameters(home.parameters), "ingest") != before
+    assert fingerprint(home, load_config(home.parameters), "ingest") != before
 
 
 def test_a_run_that_is_cancelled_between_stages_is_killed_in_its_own_store(home):
-    parameters = load_parameters(home.parameters)
+    parameters = load_config(home.parameters)
     with pytest.raises(KeyboardInterrupt), marking_interruptions(home, parameters):
         open_pipeline_run(home)
         with tracker_of(home, parameters).stage("ingest", {}):

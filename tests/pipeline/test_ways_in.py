@@ -9,8 +9,9 @@ import torch
 from ruamel.yaml import YAML
 
 import farzi
-from farzi.tasks.support.parameters import merged, read_yaml
-from farzi.tasks.support.workspace import Workspace, create_workspace
+from farzi.runtime.settings import merged
+from farzi.workspace.layout import Workspace, create_workspace
+from farzi.workspace.parameters import read_yaml
 from tests import own_models
 from tests.pipeline.support import command, serving, stages_run
 from tests.pipeline.test_deployments import Run
@@ -42,12 +43,16 @@ def test_equal_settings_give_equal_tensors_by_each_way_in(tmp_path, log_file, em
     by_prefect.state.mkdir()
     with serving(by_prefect, "serve", "Prefect is at") as server:
         assert Run(server, "farzi/pipeline").end()["type"] == "COMPLETED"
+        made = str(next(by_prefect.data("summaries").glob("farzi-labelled-*")))
+        deployed = Run(server, "farzi-evaluate/evaluate", summary=made, students=["gru"])
+        assert deployed.end()["type"] == "COMPLETED"
+        verdicts = deployed.artifacts()["verdict"].replace("\\", "")
     options = "--size 4x10 --teacher-count 2 --teacher-steps 30 --outer-steps 4 --no-cache"
     command(by_dvc, "farzi", "distill", str(log_file), *options.split())
     summary = farzi.distill(
         log_file, "4x10", teacher_count=2, teacher_steps=30, refinement=farzi.Refinement(steps=4)
     )
-    assert summary.provenance["best_outer_step"] > 0
+    assert summary.provenance["refinement"]["best_step"] > 0
     farzi.save_summary(summary, tmp_path / "python")
     paths = [next(w.data("summaries").glob("farzi-labelled-*")) for w in (by_dvc, by_prefect)]
     paths += [by_dvc.root / "summary.safetensors", tmp_path / "python"]
@@ -55,6 +60,7 @@ def test_equal_settings_give_equal_tensors_by_each_way_in(tmp_path, log_file, em
 
     result = farzi.evaluate(summary, log_file, student="gru")
     assert result["verdict"] == json.loads((by_dvc.reports / "metrics.json").read_text())["verdict"]
+    assert result["verdict"] in verdicts
     rows = pd.read_parquet(by_dvc.data("evaluation/results.parquet"))
     rows = rows.query("part == 'test' and stopping == 'validation' and method != 'teachers'")
     staged = {
@@ -90,7 +96,7 @@ def test_a_searched_size_is_the_same_by_dvc_and_in_python_and_has_its_baselines(
         "random",
         "equal-cost",
     }
-    assert "It holds no real sequence." in (workspace.reports / "report.html").read_text()
+    assert "Its inputs are generated." in (workspace.reports / "report.html").read_text()
 
 
 MODELS = """
@@ -143,7 +149,7 @@ def test_own_models_in_params_and_what_each_change_reruns(tmp_path, log_file):
         workspace, "farzi", "run", "-S", "distill.rank=4", "-S", "runtime.stages=[evaluate]"
     )
     assert stages_run(log) == {"distill", "evaluate"}
-    assert "Reused 4 of 6 students from the cache (mine:Padded on full" in log
+    assert "Reused 4 of 6 students from the cache (mine:Padded on the full" in log
 
     seen = {workspace.data("fingerprints/teachers").read_text()}
     for change in (

@@ -12,9 +12,9 @@ import pytest
 from dvc.repo import Repo
 
 from farzi import FarziError
-from farzi.tasks.support.commands import occupied, stage_graph
-from farzi.tasks.support.fingerprints import STAGES
-from farzi.tasks.support.workspace import Workspace, create_workspace
+from farzi.workspace.commands import occupied, stage_graph
+from farzi.workspace.fingerprints import STAGES
+from farzi.workspace.layout import Workspace, create_workspace
 from tests.pipeline.browser import browsing
 from tests.pipeline.support import command
 

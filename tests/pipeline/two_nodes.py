@@ -15,9 +15,10 @@ from ruamel.yaml import YAML
 from farzi.flows.cluster import loopback_variables
 from farzi.runtime.files import cache_folder
 from farzi.runtime.processes import environment, process_group
-from farzi.tasks.support.parameters import merged, read_yaml
-from farzi.tasks.support.servers import HOST, free_port, prefect_server, prefect_variables
-from farzi.tasks.support.workspace import Workspace
+from farzi.runtime.settings import merged
+from farzi.workspace.layout import Workspace
+from farzi.workspace.parameters import read_yaml
+from farzi.workspace.servers import HOST, free_port, prefect_server, prefect_variables
 from tests.pipeline.support import eventually
 
 QUICK_TO_NOTICE = {"RAY_health_check_period_ms": "1000", "RAY_health_check_initial_delay_ms": "0"}

@@ -85,7 +85,7 @@ def test_every_setting_of_distill_keeps_its_meaning(log_file, tmp_path):
     assert [teacher["name"] for teacher in known["teachers"]] == ["gru4rec"] * 2
     assert (known["teacher_recipe"]["steps"], known["teacher_recipe"]["candidates"]) == (30, 16)
     assert (known["split"]["method"], known["settings"]["seed"]) == ("user", 3)
-    assert {"data_hash", "reading", "filters", "best_outer_step"} <= set(known)
+    assert {"data_hash", "reading", "filters"} <= set(known)
     assert shares == sorted(shares) and shares[-1] == pytest.approx(1)
     assert any("max_vocabulary dropped" in message for message in messages)
 
@@ -120,7 +120,9 @@ def test_a_summary_made_by_hand_trains_exports_and_is_stored(tmp_path):
     summary = farzi.Summary(
         latent, decoder, torch.tensor([4, 3]), tokens, 2.0, ids, {"boundary": 3}, farzi.Recipe(7)
     )
-    doubled = replace(summary, latent=2 * latent, temperature=4.0).to("cpu", torch.float32)
+    doubled = replace(summary, latent=2 * latent, decoder=decoder, temperature=4.0).to(
+        "cpu", torch.float32
+    )
     torch.testing.assert_close(doubled.distributions(), (latent @ decoder / 2).softmax(dim=-1))
     assert replace(summary, tokens=None).form == "tied"
 

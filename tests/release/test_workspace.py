@@ -57,7 +57,7 @@ def test_a_run_of_its_smoke_preset(home, log_file):
     assert {"metric", "runs", "users", "start", "refined", "gain", "low", "high"} <= set(gains)
     metrics = json.loads((root / "reports" / "metrics.json").read_text())
     assert set(metrics["answer"]) >= {
-        *("ndcg_at_100", "full_data_ndcg_at_100", "percent_of_full_data"),
+        *("ndcg_at_100", "full_data_ndcg_at_100", "share"),
         *("events", "bytes", "seconds_to_make"),
     }
     assert {"full (sasrec)", "farzi 4x10 (sasrec)", "popularity"} <= set(metrics["test"])
@@ -70,7 +70,7 @@ def test_a_run_of_its_smoke_preset(home, log_file):
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in RELEASED.glob("presets/*.yaml")))
 def test_each_of_its_presets_is_valid_and_still_shipped(home, preset):
-    from farzi.tasks.support.workspace import Workspace
+    from farzi.workspace.layout import Workspace
 
     assert Workspace(home.root).derive(preset, {}).content
     assert (Path(farzi.__file__).parent / "template" / "presets" / f"{preset}.yaml").is_file()

@@ -14,10 +14,10 @@ from typer.testing import CliRunner
 
 from farzi import FarziError, FeatureSettings, RidgeDistiller, RidgeSet
 from farzi.cli.main import app
-from farzi.ridge import algebra, kip
-from farzi.ridge.settings import Kip
-from farzi.ridge.study import Study
-from farzi.ridge.vectors import Vectors, read_vectors
+from farzi.config.ridge import Kip
+from farzi.research.ridge import algebra, kip
+from farzi.research.ridge.study import Study
+from farzi.research.ridge.vectors import Vectors, read_vectors
 
 INVERTIBLE = [
     FeatureSettings(),

@@ -2,29 +2,29 @@ import pickle
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from farzi import Architecture, FarziError, Recipe, Refinement, StudentRecipe
+from farzi.config.distillation import Distillation
 from farzi.data.dataset import spans
-from farzi.experiments.students import evaluate_student
-from farzi.experiments.tuning import Option
+from farzi.distillation.labels import factor
+from farzi.method import _objective
+from farzi.refine import objectives
+from farzi.refine.refinement import outer_loop
 from farzi.runtime.progress import silent
 from farzi.runtime.snapshots import Snapshot
 from farzi.scoring.metrics import Check
-from farzi.synthesis import distiller, objectives
-from farzi.synthesis.factors import factor
-from farzi.synthesis.refinement import refine
-from farzi.synthesis.settings import Distillation
-from farzi.synthesis.starts import start_summary
+from farzi.teachers.ensemble import Ensemble
+from farzi.teachers.knowledge import Knowledge
 from farzi.training.batches import SummaryBatches
-from farzi.training.teachers import Ensemble
-from tests.support import factory_of, teachers_of
+from farzi.training.tuning import Option
+from tests.support import distilled, factory_of, outcome_of_student, teachers_of
 
 CPU = torch.device("cpu")
-distill_summary = partial(distiller.distill_summary, masked=True, device=CPU)
 
 
 def settings(method, size="4x8", rank=16, start="teachers", **refinement):
@@ -42,25 +42,31 @@ def settings(method, size="4x8", rank=16, start="teachers", **refinement):
 def student_scores(dataset, summary):
     student = factory_of(Architecture(width=16), dataset.vocabulary_size, 50)
     options = [Option(summary, summary.recipe)]
-    outcome = evaluate_student(dataset, student, options, seed=0, masked=True, device=CPU, checks=1)
+    outcome = outcome_of_student(dataset, student, options)
     return outcome.scores["recipe"]["test"]
 
 
 def start_and_objective(dataset, teachers, chosen):
-    ensemble, students = Ensemble(teachers, CPU), [teachers[0].factory]
-    objective = objectives.choose_objective(chosen)(dataset, ensemble, students, chosen)
-    return start_summary(dataset, ensemble, chosen), objective
+    start, _ = distilled(dataset, teachers, chosen.unrefined())
+    kind = _objective(SimpleNamespace(settings=chosen, knowledge=Knowledge.of(dataset, teachers)))
+    return start, kind(dataset, Ensemble(teachers, CPU), [teachers[0].factory], chosen)
+
+
+def looped(start, objective, validate, metric="mrr"):
+    env = SimpleNamespace(validation=SimpleNamespace(metric=metric), snapshot=Snapshot())
+    env.progress = silent
+    return outer_loop(env, start, objective, validate)
 
 
 def last_summary(dataset, teachers, chosen):
     """Refines, with a validation score that always rises."""
     start, objective = start_and_objective(dataset, teachers, chosen)
     scores = (Check(value, 0) for value in range(1, 100))
-    return start, *refine(start, objective, "mrr", lambda _: next(scores), silent, Snapshot())
+    return start, *looped(start, objective, lambda _: next(scores))
 
 
 def test_at_full_rank_the_start_is_the_teachers_mean_log_probability(dataset, teachers):
-    summary, _ = distill_summary(
+    summary, _ = distilled(
         dataset, teachers, replace(settings("soft-label", rank=32), temperature=2.0)
     )
     logs = []
@@ -119,7 +125,9 @@ def test_every_objective_runs_and_falls_along_its_gradient(
 
     def loss(latent):
         torch.manual_seed(0)
-        batches = SummaryBatches.of(replace(start, latent=latent), start.recipe, unrolled=True)
+        batches = SummaryBatches.of(
+            replace(start, latent=latent, decoder=start.decoder), start.recipe, unrolled=True
+        )
         return deepcopy(objective).loss(batches, 0)
 
     latent = start.latent.clone().requires_grad_()
@@ -138,7 +146,7 @@ def test_the_best_summary_by_validation_is_kept(dataset, teachers):
         seen.append(summary)
         return Check([5, 2, 4, 3][len(seen) - 1], 0)
 
-    best, history = refine(start, objective, "perplexity", validate, silent, Snapshot())
+    best, history = looped(start, objective, validate, "perplexity")
     assert (history.check_steps, history.best_step) == ([0, 2, 4, 6], 2)
     assert [torch.equal(best.latent, summary.latent) for summary in seen] == [
         False,
@@ -158,7 +166,7 @@ def test_steps_that_are_not_finite_are_skipped_and_then_stop_the_run(
         "loss",
         lambda self, batches, step: sound(self, batches, step) * (np.nan if step in broken else 1),
     )
-    summary, history = distill_summary(dataset, teachers, settings("farzi", steps=10))
+    summary, history = distilled(dataset, teachers, settings("farzi", steps=10))
     assert summary.latent.isfinite().all()
     assert (len(history.norms), history.skipped) == (taken, len(broken & set(range(taken))))
     assert ("inner_lr" in (history.warning or "")) == (taken < 10)
@@ -172,7 +180,7 @@ def test_held_out_events_reach_no_gradient_and_test_events_no_choice(dataset, pa
     runs, chosen = [], settings("farzi-labelled", size="130x8", steps=2)
     for each in (dataset, replace(dataset, corpus=replace(dataset.corpus, tokens=tokens))):
         (teacher,) = teachers_of(each, Architecture(width=8), Recipe(steps=10, context=8), checks=1)
-        runs.append((teacher.trajectory, *distill_summary(each, [teacher], chosen)))
+        runs.append((teacher.trajectory, *distilled(each, [teacher], chosen)))
     (one, summary, history), (other, second, again) = runs
     torch.testing.assert_close(one.checkpoints, other.checkpoints, rtol=0, atol=0)
     assert (history.losses, history.norms) == (again.losses, again.norms)
@@ -197,14 +205,14 @@ def test_a_stopped_distillation_resumes_to_the_same_tensors(dataset, teachers, t
     chosen = replace(
         settings("farzi", steps=12, lr=0.03), recipe=StudentRecipe(steps=16, batch_events=16)
     )
-    whole, history = distill_summary(dataset, teachers, chosen)
+    whole, history = distilled(dataset, teachers, chosen)
     snapshot, reported = Snapshot(tmp_path / "state", 0), []
     with pytest.raises(Killed):
-        distill_summary(dataset, teachers, chosen, progress=killed_after(0.5), snapshot=snapshot)
-    resumed, again = distill_summary(
+        distilled(dataset, teachers, chosen, progress=killed_after(0.75), snapshot=snapshot)
+    resumed, again = distilled(
         dataset, teachers, chosen, progress=reported.append, snapshot=snapshot
     )
-    assert (sum(share > 0.06 for share in reported), again.losses) == (6, history.losses)
+    assert (len({share for share in reported if share > 0.5}), again.losses) == (6, history.losses)
     assert torch.equal(resumed.latent, whole.latent)
 
 
@@ -241,12 +249,12 @@ def test_no_recurrence_is_differentiated_with_cudnn_outside_training(dataset, mo
         return forward(layer, inputs)
 
     monkeypatch.setattr(torch.nn.GRU, "forward", note)
-    distill_summary(dataset, teachers, settings(method, steps=1))
+    distilled(dataset, teachers, settings(method, steps=1))
     assert with_cudnn == {False}
 
 
 def test_tied_rows_of_two(dataset, teachers):
-    summary, history = distill_summary(dataset, teachers, settings("farzi", "30x2", steps=2))
+    summary, history = distilled(dataset, teachers, settings("farzi", "30x2", steps=2))
     assert (summary.recipe.context, history.skipped, len(history.losses)) == (1, 0, 2)
 
 
@@ -256,7 +264,7 @@ def test_tied_rows_of_two(dataset, teachers):
     [("3x14", {"context": 5}), ("130x4", {}), ("2x40", {}), ("4x8", {"candidates": 20})],
 )
 def test_unusual_shapes_and_the_sampled_head(dataset, teachers, method, size, recipe):
-    summary, history = distill_summary(
+    summary, history = distilled(
         dataset,
         teachers,
         replace(settings(method, size, steps=2), recipe=StudentRecipe(steps=30, **recipe)),
@@ -266,7 +274,7 @@ def test_unusual_shapes_and_the_sampled_head(dataset, teachers, method, size, re
 
 
 def test_rows_hold_the_summarys_positions(dataset, teachers):
-    summary, _ = distill_summary(dataset, teachers, settings("soft-label", "3x14"))
+    summary, _ = distilled(dataset, teachers, settings("soft-label", "3x14"))
     rows = summary.in_rows(5)
     assert (tuple(rows.size), rows.lengths.tolist()) == ((9, 5), [5, 5, 4] * 3)
     assert torch.equal(rows.tokens[4], summary.tokens[1, 5:10])
@@ -275,4 +283,4 @@ def test_rows_hold_the_summarys_positions(dataset, teachers):
 
 def test_teachers_too_short_for_their_checkpoints_to_be_used(dataset, teachers):
     with pytest.raises(FarziError, match="Raise their context to 13"):
-        distill_summary(dataset, teachers, settings("mtt", "2x14"))
+        distilled(dataset, teachers, settings("mtt", "2x14"))

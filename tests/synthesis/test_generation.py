@@ -9,24 +9,23 @@ from hypothesis import strategies as st
 
 import farzi
 from farzi import Filters, Reading, Recipe, Split
-from farzi.data.ingestion import ingest
-from farzi.data.runs import RealRows
+from farzi.config.distillation import Distillation
 from farzi.data.sizes import Size
+from farzi.distillation.copies import RealRows, chance_matches, copied_share, originality
+from farzi.distillation.inputs import token_quotas, write_inputs
+from farzi.jobs.environment import Environment
 from farzi.runtime.devices import CPU
 from farzi.scoring.evaluator import Evaluator
-from farzi.summaries.copies import chance_matches, copied_share, originality
-from farzi.synthesis.generation import generate_inputs
-from farzi.synthesis.history import history_used
-from farzi.synthesis.quotas import token_quotas
-from farzi.training.teachers import Ensemble
-from tests.support import teachers_of
+from farzi.teachers.ensemble import Ensemble, history_used
+from farzi.teachers.knowledge import Knowledge
+from tests.support import ingested, teachers_of
 
 QUICK = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 60, "workers": 1}
 
 
 def dataset_of(rows):
     table = pd.DataFrame([(u, item) for u, row in enumerate(rows) for item in row])
-    return ingest(
+    return ingested(
         table.set_axis(["user", "item"], axis=1), Reading(), Filters(), Split(), notify=str
     )
 
@@ -34,6 +33,12 @@ def dataset_of(rows):
 def ensemble_of(dataset, steps=40, name="gru4rec"):
     recipe = Recipe(steps, 0.02, batch_events=400, context=16)
     return Ensemble(teachers_of(dataset, farzi.Architecture(name, dropout=0), recipe), CPU)
+
+
+def generate_inputs(dataset, teachers, size, length, seed):
+    settings = Distillation("soft-label", str(size), seed=seed).in_rows(length)
+    env, knowledge = Environment(dataset, True), Knowledge.of(dataset, [])
+    return write_inputs(env, knowledge, teachers, settings).numpy()
 
 
 def runs_of(rows, length):
@@ -60,17 +65,17 @@ def shop(repeats):
 def test_rows_cover_the_catalogue_and_repeat_as_the_log_does(repeats):
     dataset = shop(repeats)
     teachers = ensemble_of(dataset)
-    rows = generate_inputs(dataset, teachers, Size(120, 6), 6, 0, CPU)
+    rows = generate_inputs(dataset, teachers, Size(120, 6), 6, 0)
     assert len(np.unique(rows)) == dataset.vocabulary_size
     rate, real = (
         np.mean([row[n] in row[:n] for row in each for n in range(1, 6)])
         for each in (rows, runs_of(training_rows(dataset), 6))
     )
     assert rate == pytest.approx(real, rel=0.2)
-    assert np.array_equal(rows, generate_inputs(dataset, teachers, Size(120, 6), 6, 0, CPU))
-    assert not np.array_equal(rows, generate_inputs(dataset, teachers, Size(120, 6), 6, 1, CPU))
+    assert np.array_equal(rows, generate_inputs(dataset, teachers, Size(120, 6), 6, 0))
+    assert not np.array_equal(rows, generate_inputs(dataset, teachers, Size(120, 6), 6, 1))
 
-    few = generate_inputs(dataset, teachers, Size(5, 13), 5, 0, CPU)
+    few = generate_inputs(dataset, teachers, Size(5, 13), 5, 0)
     assert few.shape == (5, 13)
     assert set(np.argsort(-dataset.train_counts)[:25]) <= set(few.ravel())
 
@@ -84,7 +89,7 @@ def test_quotas_fill_the_places_from_the_most_useful_token_down(counts, places, 
 
 
 def test_rows_follow_the_teachers(dataset, teachers):
-    rows = generate_inputs(dataset, Ensemble(teachers, CPU), Size(100, 5), 5, 0, CPU)
+    rows = generate_inputs(dataset, Ensemble(teachers, CPU), Size(100, 5), 5, 0)
     items = np.array([int(name[1:]) for name in dataset.corpus.vocabulary])[rows]
     assert np.isin(np.diff(items) % 60, [1, 2, 3]).mean() > 0.5  # Chance is 0.05.
 
@@ -92,7 +97,7 @@ def test_rows_follow_the_teachers(dataset, teachers):
 @pytest.mark.parametrize("length", [4, 12, 24])
 def test_no_run_of_eight_is_real_even_where_the_teachers_know_them_all(length):
     dataset = dataset_of([(start + np.arange(20)) % 40 for start in range(80)])
-    rows = generate_inputs(dataset, ensemble_of(dataset, 100), Size(40, 24), length, 0, CPU)
+    rows = generate_inputs(dataset, ensemble_of(dataset, 100), Size(40, 24), length, 0)
     real = training_rows(dataset)
     assert not set(runs_of(rows.tolist(), 8)) & set(runs_of(real, 8))
     assert set(runs_of(rows.tolist(), 4)) & set(runs_of(real, 4))
@@ -134,8 +139,8 @@ def test_copies_and_chance_matches_agree_with_a_plain_count(log_file, dataset):
         for row, mine in zip(real, own, strict=True)
         for run in runs_of([row], 5)
     ]
-    assert (found["length"], found["summary"], copied_share(dataset, summary)) == (5, matched, 0)
-    assert found["held_out"] == pytest.approx(np.mean(held_out), abs=0.02)
+    assert (found.length, found.summary, copied_share(dataset, summary)) == (5, matched, 0)
+    assert found.held_out == pytest.approx(np.mean(held_out), abs=0.02)
 
 
 def test_rows_are_as_long_as_the_history_that_the_teachers_use():
@@ -146,7 +151,8 @@ def test_rows_are_as_long_as_the_history_that_the_teachers_use():
             rows[:, place] = (rows[:, place - lag] + random.integers(1, 3, size=400)) % 12
         dataset = dataset_of(rows)
         teachers = ensemble_of(dataset, 200, "fmlp")
-        used[lag] = history_used(teachers, Evaluator.for_checks(dataset, False, CPU))
+        validation = Evaluator.for_checks(dataset, False, CPU)
+        used[lag] = history_used(teachers, validation, validation.check(teachers).loss)
     assert used[1] == 4
     assert 7 <= used[7] <= 12
 

@@ -5,21 +5,25 @@ import pytest
 import torch
 
 from farzi import Recipe
+from farzi.config.distillation import Distillation, StudentRecipe
+from farzi.config.tree import Config
 from farzi.data.samplers import training_inputs
-from farzi.experiments import baselines
-from farzi.models.factory import ModelFactory
+from farzi.evaluation import baselines
+from farzi.evaluation.baselines import summary_subject
+from farzi.jobs.environment import Environment
+from farzi.research import pairs
+from farzi.research.starts import paper_start
 from farzi.runtime.devices import CPU
 from farzi.scoring.evaluator import Evaluator
-from farzi.synthesis import pairs
-from farzi.synthesis.settings import Distillation, StudentRecipe
-from farzi.synthesis.starts import start_summary
+from farzi.teachers.ensemble import Ensemble
+from farzi.teachers.knowledge import Knowledge
 from farzi.training.fitting import fit
-from farzi.training.teachers import Ensemble
+from tests.support import factory_of
 
 
 def start(dataset, teachers, size="12x10", **settings):
     chosen = Distillation("tied-start", size, rank=8, **settings)
-    return start_summary(dataset, Ensemble(teachers, CPU), chosen)
+    return paper_start(Environment(dataset, True), Knowledge.of(dataset, teachers), chosen)
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +47,10 @@ def test_each_row_is_one_token_and_the_teachers_mean_prediction_after_it(dataset
 
 def test_pairs_teach_more_than_longer_rows(dataset, teachers, paired):
     validation = Evaluator.for_checks(dataset, False, CPU)
-    student = ModelFactory.of("sasrec", dataset.corpus, 10)
+    student = factory_of("sasrec", dataset.corpus.vocabulary, 10)
 
     def loss(summary):
-        run = fit(student, summary, summary.recipe, validation, seed=0, checks=1)
+        run = fit(Environment(dataset, False), student, summary, summary.recipe, seed=0, checks=1)
         return validation.score(run.model(student, CPU)).value("cross_entropy")
 
     assert loss(paired) < loss(start(dataset, teachers, recipe=StudentRecipe(context=10))) - 0.3
@@ -66,7 +70,7 @@ def test_an_odd_length_and_a_sample_of_the_events(dataset, teachers, monkeypatch
 
 
 def test_the_rivals_of_pairs_may_read_a_history(dataset, paired):
-    student = ModelFactory.of("sasrec", dataset.corpus, 50)
-    rivals = baselines.rivals(dataset, paired, Recipe(), student)
+    found = baselines.baselines_of(dataset, [summary_subject("", paired)], Recipe(), Config())
+    rivals = {each.columns["method"]: each for each in found}
     assert [option.recipe.context for option in rivals["equal-cost"].options] == [1, 25]
     assert {option.summary.context for option in rivals["random"].options} == {1, 9}

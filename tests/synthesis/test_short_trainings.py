@@ -7,18 +7,15 @@ import torch
 
 import farzi
 from farzi import FarziError, Recipe, Refinement, StudentRecipe
-from farzi.runtime.progress import silent
-from farzi.runtime.snapshots import Snapshot
+from farzi.config.distillation import Distillation
+from farzi.refine.gains import described
+from farzi.refine.inner import InnerStudent
 from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import Check
-from farzi.synthesis.distiller import distill_summary
-from farzi.synthesis.gains import Checker, described
-from farzi.synthesis.inner import InnerStudent
-from farzi.synthesis.refinement import refine
-from farzi.synthesis.settings import Distillation
+from farzi.teachers.ensemble import Ensemble
 from farzi.training.batches import SummaryBatches
-from farzi.training.teachers import Ensemble
-from tests.synthesis.test_distillation import CPU, start_and_objective
+from tests.support import distilled
+from tests.synthesis.test_distillation import CPU, looped, start_and_objective
 from tests.test_cli import output_of
 
 QUICK = {"teacher_count": 1, "teacher_steps": 80, "workers": 1}
@@ -67,7 +64,7 @@ def test_a_short_training_gains_and_so_do_others(log_file, method):
 def test_only_the_end_of_a_long_training_is_differentiated(
     dataset, teachers, monkeypatch, most, taken
 ):
-    monkeypatch.setattr("farzi.synthesis.settings._MOST_DIFFERENTIATED", most)
+    monkeypatch.setattr("farzi.config.distillation._MOST_DIFFERENTIATED", most)
     calls, train = [], InnerStudent.train
 
     def noted(student, batches, steps):
@@ -114,7 +111,7 @@ def test_only_an_open_number_of_steps_ends_when_validation_stops_rising(
     chosen = Distillation(size="2x4", recipe=StudentRecipe(steps=6), refinement=refinement)
     start, objective = start_and_objective(dataset, teachers, chosen)
     scores = (Check(value, 0) for value in values)
-    _, history = refine(start, objective, "mrr", lambda _: next(scores), silent, Snapshot())
+    _, history = looped(start, objective, lambda _: next(scores))
     assert (history.check_steps, history.best_step) == (checked, best)
     assert len(history.losses) == checked[-1]
 
@@ -137,10 +134,10 @@ def test_a_start_that_teaches_as_well_as_the_teachers_is_not_refined(
     scores = validation.score(Ensemble(teachers, CPU))
     value, loss = scores.value(validation.metric), scores.value("cross_entropy")
     check = Check(behind.value * value, behind.loss + loss)
-    monkeypatch.setattr(Checker, "__call__", lambda *_: check)
+    monkeypatch.setattr("farzi.refine.refinement.validated", lambda *_: check)
     refinement = Refinement(real_events=20, checks=320, **given)
     settings = Distillation(size="2x4", student_steps=2, refinement=refinement)
-    summary, history = distill_summary(dataset, teachers, settings, masked=False, device=CPU)
+    summary, history = distilled(dataset, teachers, settings, masked=False)
     assert bool(history.norms) == refined
     assert ("is not refined" in described(summary.provenance["refinement"], 0)) != refined
 
@@ -157,8 +154,10 @@ def test_a_start_that_teaches_as_well_as_the_teachers_is_not_refined(
 def test_validation_chooses_the_rows_unless_they_are_given(
     log_file, monkeypatch, given, scores, kept
 ):
-    monkeypatch.setattr("farzi.experiments.row_lengths.history_used", lambda *_: 25)
-    monkeypatch.setattr(Checker, "__call__", lambda _, x: Check(scores[x.recipe.context], 0))
+    monkeypatch.setattr("farzi.distillation.drafts.history_used", lambda *_: 25)
+    monkeypatch.setattr(
+        "farzi.refine.drafts.validated", lambda *given: Check(scores[given[2].recipe.context], 0)
+    )
     said, settings = [], {"student_steps": 5, "recipe": StudentRecipe(context=given), **QUICK}
     summary = farzi.distill(log_file, "2x50", method="soft-label", notify=said.append, **settings)
     assert summary.recipe.context == kept

@@ -3,76 +3,89 @@
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from types import NoneType
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typer
 
-from farzi.data.readers.settings import Format, Reading, is_data_name
+from farzi.config.options import KEYS
+from farzi.config.tree import setting_keys
+from farzi.data.readers.findings import is_data_name
+from farzi.data.reading import Reading
 from farzi.errors import FarziError, require
 from farzi.runtime.console import plain_errors
 from farzi.runtime.files import output_path
+from farzi.runtime.settings import annotations, described_arguments, options_of
 
 T = TypeVar("T")
+Command = Callable[..., None]
 
 Json = Annotated[
     bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Fixes everything that is random.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-Workers = Annotated[int | None, typer.Option(min=1, help="Jobs at once. By default, one a core.")]
 Numbering = Annotated[
     Path | None, typer.Option(help="A JSON object of your model's number for each of your ids.")
 ]
-MaskSeen = Annotated[
-    bool | None,
-    typer.Option(help="Rank without the items already seen. By default, unless many repeat."),
-]
-Cache = Annotated[bool, typer.Option(help="Reuse trained models from ~/.cache/farzi/models.")]
-
-_READING: dict[str, tuple[Any, str, list[str]]] = {
-    "format": (Format, "The file's layout.", []),
-    "user": (str | None, "The user column: its name, or its position from 1.", []),
-    "item": (str | None, "The item column, or a path such as events.aid.", []),
-    "time": (str | None, "The time column, as date or date+hour, or none for file order.", []),
-    "separator": (str | None, "Between fields: a string, tab or space.", []),
-    "list_separator": (str | None, "Between the items in one cell: a string, tab or space.", []),
-    "header": (bool | None, "Whether the first row names the columns.", []),
-    "encoding": (str | None, "Such as utf-8 or cp1252.", []),
-    "time_format": (str | None, "s, ms, us, ns, or a pattern such as %d/%m/%Y.", []),
-    "day_first": (bool | None, "How to read 03/04/2024.", ["--day-first/--month-first"]),
-    "tokenizer": (str, "For text: word, character, or a Hugging Face tokenizer.", []),
-    "missing": (str, "Ids that stand for none, with commas between them.", []),
-    "keep_duplicates": (bool, "Keep timed rows that repeat exactly.", ["--keep-duplicates"]),
-    "skip_bad_rows": (bool, "Count bad rows instead of refusing them.", ["--skip-bad-rows"]),
+READING = [each.name for each in fields(Reading)]
+_FLAGS = {"day_first": "--day-first/--month-first", "split_method": "--split"}
+_HELP = {  # These keys' own descriptions rest on the section around them.
+    "teacher_count": "how many teachers to train of each model, or of the default mix.",
+    "teacher_steps": "each teacher's steps; by default, to suit the data. 0 skips tuning hf:NAME.",
+    "outer_steps": "the steps of refinement; by default, as many as raise validation scores.",
 }
 
 
-def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command one option for each setting of its `reading` argument."""
-    own = [
-        each for each in inspect.signature(command).parameters.values() if each.name != "reading"
-    ]
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=getattr(Reading, name),
-            annotation=Annotated[
-                kind, typer.Option(*flags, help=text, rich_help_panel="Reading the data")
-            ],
-        )
-        for name, (kind, text, flags) in _READING.items()
-    ]
+def with_settings(panels: dict[str, list[str]]) -> Callable[[Command], Command]:
+    """Give a command options for these settings, by their short names, under these headings.
 
-    @functools.wraps(command)
-    def wrapper(**options: Any) -> None:
-        reading = Reading(**{name: options.pop(name) for name in _READING})
-        command(reading=reading, **options)
+    Their types and their help are those of `Config`. They reach the command's `**options`, where
+    one that was not given is None.
+    """
 
-    wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {each.name: each.annotation for each in own + added}
-    return wrapper
+    def decorate(command: Command) -> Command:
+        own = [x for x in inspect.signature(command).parameters.values() if x.name != "options"]
+        own += [_option(name, panel) for panel, names in panels.items() for name in names]
+
+        @functools.wraps(command)
+        def wrapper(**given: Any) -> None:
+            rank = given.get("rank")
+            command(**given | ({"rank": number_or_auto(rank, int, "--rank")} if rank else {}))
+
+        wrapper.__signature__ = inspect.Signature(own)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {each.name: each.annotation for each in own}
+        return wrapper
+
+    return decorate
+
+
+def _option(name: str, panel: str) -> inspect.Parameter:
+    owner, field = dict(setting_keys())[KEYS[name]], KEYS[name].rpartition(".")[2]
+    kinds = [x for x in options_of(annotations(owner)[field]) if x is not NoneType]
+    kinds = [get_args(x)[0] if get_origin(x) is Annotated else x for x in kinds]
+    kind = kinds[0] if len(kinds) == 1 or kinds[0] is bool else str
+    text, default = (
+        _HELP.get(name) or described_arguments(owner).get(field, ""),
+        getattr(owner, field),
+    )
+    option = typer.Option(
+        *[_FLAGS[name]] if name in _FLAGS else [],
+        help=(text[:1].upper() + text[1:]).replace("`", ""),
+        show_default=False if default is None or kind is bool else str(default),
+        rich_help_panel=panel,
+    )
+    annotation: Any = Annotated[kind | None, option]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def reading_of(options: dict[str, Any]) -> Reading:
+    """Take the reading options out of `options`."""
+    given = {name: options.pop(name) for name in READING}
+    return Reading(**{name: value for name, value in given.items() if value is not None})
 
 
 def check_output(path: Path, inputs: list[str], what: str, is_own: Callable[[Path], bool]) -> Path:

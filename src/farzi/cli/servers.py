@@ -9,11 +9,11 @@ from pathlib import Path
 from farzi.errors import require
 from farzi.runtime.console import say
 from farzi.runtime.processes import environment, process_group, stop_as_by_ctrl_c
-from farzi.tasks.support.commands import WORKSPACE_VARIABLE
-from farzi.tasks.support.parameters import read_yaml
-from farzi.tasks.support.servers import HOST, mlflow_server, prefect_server, prefect_variables
-from farzi.tasks.support.store import local_store, open_experiment
-from farzi.tasks.support.workspace import Workspace
+from farzi.workspace.commands import WORKSPACE_VARIABLE
+from farzi.workspace.layout import Workspace
+from farzi.workspace.parameters import read_yaml
+from farzi.workspace.servers import HOST, mlflow_server, prefect_server, prefect_variables
+from farzi.workspace.store import local_store, open_experiment
 
 
 def serve_prefect(root: Path, port: int) -> None:

@@ -1,6 +1,7 @@
 """The commands that look at one file. Each imports what it needs, so that others start fast."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,31 +9,32 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from farzi.cli.options import (
-    Json,
-    Seed,
-    reads_data,
-)
-from farzi.data.readers.settings import Reading
+from farzi.cli.options import READING, Json, Seed, reading_of, with_settings
 from farzi.errors import require
+from farzi.models.architecture import is_pretrained
 from farzi.runtime.console import printable, say
 from farzi.runtime.files import to_json
 
 
-@reads_data
+@with_settings({"Reading the data": READING})
 def inspect(
     files: Annotated[list[Path], typer.Argument(help="Files or a folder.")],
-    reading: Reading,
     as_json: Json = False,
     sequences: Annotated[
         bool, typer.Option("--sequences", help="Print each as a JSON line.")
     ] = False,
+    **options: Any,
 ) -> None:
     """Show how a file is read, before any filter or split."""
     from farzi.data.readers.reader import read_corpus
 
     require(not (as_json and sequences), "Give --json or --sequences, not both.")
-    corpus, findings = read_corpus(files, reading)
+    reading, documents = reading_of(options), None
+    if is_pretrained(reading.tokenizer):
+        from farzi.language.passages import model_tokenizer
+
+        documents = model_tokenizer(reading.tokenizer).split
+    corpus, findings = read_corpus(files, reading, documents)
 
     def tokens(index: int) -> list[str | None]:
         return [corpus.vocabulary[token] for token in corpus.sequence(index).tolist()]
@@ -68,6 +70,7 @@ def inspect(
         for index, name in enumerate(corpus.ids[:3]):
             more = " ..." if corpus.lengths[index] > 10 else ""
             print(printable(f"  {name}: {' '.join(map(str, tokens(index)[:10]))}{more}"))
+        say(f"Next, if that looks right: farzi distill {shlex.join(map(str, files))}")
 
 
 def scaling(
@@ -79,8 +82,8 @@ def scaling(
     as_json: Json = False,
 ) -> None:
     """Fit loss = E + B/size^beta, with + A/params^alpha if there are params."""
-    from farzi.scaling.analysis import analyse
-    from farzi.scaling.points import read_points
+    from farzi.research.scaling.analysis import analyse
+    from farzi.research.scaling.points import read_points
 
     law = analyse(read_points(points), target_loss=target_loss, seed=seed)
     if as_json:

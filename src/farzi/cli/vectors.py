@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from farzi.cli.options import Json, Seed, check_output, number_or_auto
-from farzi.ridge.settings import FeatureSettings, Kind, Mode
+from farzi.config.ridge import FeatureSettings, Kind, Mode
 from farzi.runtime.console import say
 from farzi.runtime.files import to_json
 
@@ -38,9 +38,9 @@ def ridge(
     as_json: Json = False,
 ) -> None:
     """Distil labelled vectors into a few points on which ridge regression gives the same model."""
-    from farzi.ridge.storage import is_ridge_file
-    from farzi.ridge.study import Study
-    from farzi.ridge.vectors import read_vectors
+    from farzi.research.ridge.storage import is_ridge_file
+    from farzi.research.ridge.study import Study
+    from farzi.research.ridge.vectors import read_vectors
 
     settings = FeatureSettings(features, width, depth, slope, bandwidth, kernel, stride, channels)
     regulariser = number_or_auto(alpha, float, "--alpha")

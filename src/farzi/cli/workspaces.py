@@ -16,7 +16,7 @@ Port = Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")]
 
 def init(folder: Annotated[Path, typer.Argument(help="Made if it does not exist.")]) -> None:
     """Make a workspace in which `dvc repro` and the deployments run."""
-    from farzi.tasks.support.workspace import create_workspace
+    from farzi.workspace.layout import create_workspace
 
     create_workspace(folder)
     say(f"Made {folder}. Set ingest.source in its params.yaml, then run `dvc repro` there.")
@@ -30,10 +30,10 @@ def run(
     name: Annotated[str | None, typer.Option(help="The run's folder under runs/.")] = None,
 ) -> None:
     """Run `dvc repro` with a preset or changed settings, in a workspace of its own under runs/."""
-    from farzi.tasks.support.commands import occupied
-    from farzi.tasks.support.parameters import load_parameters, parse_yaml
-    from farzi.tasks.support.publishing import marking_interruptions, publish_if_cached
-    from farzi.tasks.support.workspace import Workspace
+    from farzi.workspace.commands import occupied
+    from farzi.workspace.layout import Workspace
+    from farzi.workspace.parameters import load_config, parse_yaml
+    from farzi.workspace.publishing import marking_interruptions, publish_if_cached
 
     overrides = {}
     for change in changes or []:
@@ -42,16 +42,16 @@ def run(
         overrides[key] = parse_yaml(value, f"--set {key}")
     stop_as_by_ctrl_c(signal.SIGTERM)
     with occupied(Workspace(Path.cwd()).derive(preset, overrides, name)) as workspace:
-        parameters = load_parameters(workspace.parameters)
-        command = [sys.executable, "-m", "dvc", "repro", *(parameters.runtime.stages or [])]
+        config = load_config(workspace.parameters)
+        command = [sys.executable, "-m", "dvc", "repro", *(config.runtime.stages or [])]
         workspace.passing_fault.unlink(missing_ok=True)
         with (
-            marking_interruptions(workspace, parameters),
+            marking_interruptions(workspace, config),
             process_group(command, cwd=workspace.root, env=environment()) as process,
         ):
             if process.wait():
                 raise typer.Exit(TRY_AGAIN if workspace.passing_fault.exists() else 2)
-        publish_if_cached(workspace, parameters)
+        publish_if_cached(workspace, config)
 
 
 def serve(port: Port = 4200) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import compress
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,33 +10,26 @@ from numpy.typing import NDArray
 from farzi.data.dataset import Corpus, Dataset, count_tokens
 from farzi.data.vocabulary import Vocabulary
 from farzi.errors import require
-from farzi.runtime.settings import check_fields
+from farzi.runtime.settings import Count, Rule, Settings
 
 Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Filters:
-    """The filters apply once each, in this order. In text, a dropped token becomes `unknown`."""
+class Filters(Settings):
+    """What to drop. Each applies once, in this order. In text, a dropped word becomes `unknown`.
 
-    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
+    Args:
+        min_count: drop ids that occur less often.
+        max_vocabulary: keep only this many ids, the commonest.
+        min_length: drop shorter sequences. A sentence's length counts its two boundaries.
+        min_users: keep out ids that fewer users have in training, as such an id gives a user away.
+    """
 
-    min_count: int = 1
-    """Drop tokens that occur less often."""
-    max_vocabulary: int | None = None
-    """Keep only this many tokens, the commonest."""
-    min_length: int = 2
-    """Drop shorter sequences. A sentence's length counts its two boundaries."""
-    min_users: int = 2
-    """Drop tokens that fewer sequences have in training, so that no id gives one user away."""
-
-    def __post_init__(self) -> None:
-        check_fields(self)
-        for name in ("min_count", "min_length", "min_users"):
-            require(getattr(self, name) >= 1, f"{name} must be >= 1.")
-        require(
-            self.max_vocabulary is None or self.max_vocabulary >= 2, "max_vocabulary must be >= 2."
-        )
+    min_count: Count = 1
+    max_vocabulary: Annotated[int, Rule(lambda value: value >= 2, "2 or more")] | None = None
+    min_length: Count = 2
+    min_users: Count = 2
 
 
 def apply_filters(

@@ -2,90 +2,88 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from farzi.data.dataset import Dataset
 from farzi.data.filters import Filters, apply_filters, with_shared_ids
 from farzi.data.overview import counts_hash
-from farzi.data.passages import in_passages, model_tokenizer, passage_split
+from farzi.data.readers.findings import Findings
 from farzi.data.readers.reader import as_paths, read_corpus
-from farzi.data.readers.settings import Reading
+from farzi.data.reading import Reading
 from farzi.data.sources import SOURCES, locate
 from farzi.data.splits import Split, require_every_part, split_as_given, split_corpus
 from farzi.errors import require
-from farzi.runtime.hub import is_pretrained
 from farzi.runtime.progress import Notify
 
 
-def ingest(
-    data: Any,
-    reading: Reading,
-    filters: Filters,
-    split: Split,
-    *,
-    notify: Notify,
-    local_copy: Path | None = None,
-    verify: bool = True,
-) -> Dataset:
-    """Read, filter and split a named source, one or more paths, or a table."""
-    origin: dict[str, Any] = {"reading": asdict(reading), "filters": asdict(filters)}
-    training = validation = None
-    if isinstance(data, str) and data in SOURCES:
-        name, source = data, SOURCES[data]
-        notify(source.terms)
-        origin["terms"] = source.terms
-        reading = reading.over(source.reading)
-        data = locate(name, local_copy, verify=verify)
-        if len(source.files) == 3 and split.method == "auto":
-            training, validation = (read_corpus(path, reading)[0] for path in data[:2])
-    else:
-        paths = as_paths(data)
-        name = paths[0].resolve().name if paths else "table"
+class Input(NamedTuple):
+    """The data to read, and how."""
 
-    corpus, findings = read_corpus(data, reading)
-    if is_pretrained(reading.tokenizer):
-        require(
-            corpus.kind == "text" and replace(filters, min_users=Filters.min_users) == Filters(),
-            f"{reading.tokenizer} reads text, and keeps all its tokens. Set format (--format) to "
-            "text, and leave the filters out.",
-        )
-        tokenizer = model_tokenizer(reading.tokenizer)
-        corpus, origin["tokenizer"] = in_passages(corpus, tokenizer), tokenizer.identity
-        split, dropped = passage_split(corpus, split), dict[str, dict[str, int]]()
-    else:
-        counted = len(training.tokens) if training else None
-        corpus, dropped = apply_filters(corpus, filters, counted)
+    name: str
+    data: Any
+    reading: Reading
+    origin: dict[str, Any]
+    parts: list[Path]
+    """These are the training and the validation file, where a publisher has split the data."""
+
+
+def open_source(
+    data: Any, reading: Reading, notify: Notify, local_copy: Path | None = None, verify: bool = True
+) -> Input:
+    """Find a named source's files. Paths and tables stand for themselves."""
+    origin: dict[str, Any] = {"reading": asdict(reading)}
+    if not (isinstance(data, str) and data in SOURCES):
+        paths = as_paths(data)
+        return Input(paths[0].resolve().name if paths else "table", data, reading, origin, [])
+    source = SOURCES[data]
+    notify(source.terms)
+    files = locate(data, local_copy, verify=verify)
+    parts = files[:2] if len(source.files) == 3 else []
+    return Input(data, files, reading.over(source.reading), origin | {"terms": source.terms}, parts)
+
+
+def ingest(source: Input, filters: Filters, split: Split, notify: Notify) -> Dataset:
+    """Read, filter and split events or sentences."""
+    given = [read_corpus(x, source.reading)[0] for x in source.parts if split.method == "auto"]
+    corpus, findings = read_corpus(source.data, source.reading)
+    corpus, dropped = apply_filters(corpus, filters, len(given[0].tokens) if given else None)
     require(
         len(corpus.vocabulary) >= 2,
-        f"{name} has only one distinct token, so there is nothing to predict. Check the item "
-        "column with `farzi inspect`, and the filters.",
+        f"{source.name} has only one distinct token, so there is nothing to predict. Check the "
+        "item column with `farzi inspect`, and the filters.",
     )
-    if training and validation:
-        edges = np.cumsum([len(training.ids), len(validation.ids)])
+    if given:
+        edges = np.cumsum([len(each.ids) for each in given])
         parts = np.searchsorted(edges, np.array(corpus.ids, dtype=np.int64), side="right")
-        dataset = split_as_given(name, corpus, parts)
+        dataset = split_as_given(source.name, corpus, parts)
     else:
-        dataset = split_corpus(name, corpus, split)
-
-    origin["last_time"] = None if corpus.times is None else int(corpus.times.max())
-    origin["counts_hash"] = counts_hash(corpus)
-    for note in findings.notes():
-        notify(note)
+        dataset = split_corpus(source.name, corpus, split)
     for setting, counts in dropped.items():
         if any(counts.values()):
-            notify(
-                f"{setting} dropped {' and '.join(f'{n:,} {what}' for what, n in counts.items())}."
-            )
-    if not is_pretrained(reading.tokenizer):
-        dataset, dropped["min_users"] = with_shared_ids(dataset, filters.min_users)
-        _check_shared(dataset, dropped["min_users"], filters.min_users, notify)
+            lost = " and ".join(f"{count:,} {what}" for what, count in counts.items())
+            findings.guess(f"{setting} dropped {lost}.")
+    dataset = announced(dataset, source, filters, findings, notify)
+    dataset, rare = with_shared_ids(dataset, filters.min_users)
+    _check_shared(dataset, rare, filters.min_users, notify)
+    return dataset
+
+
+def announced(
+    dataset: Dataset, source: Input, filters: Filters, findings: Findings, notify: Notify
+) -> Dataset:
+    """Say what was read, and return the dataset with a record of how."""
+    corpus = dataset.corpus
+    for note in findings.notes():
+        notify(note)
     notify(
-        f"{name}: {len(corpus.ids):,} sequences, {len(dataset.corpus.tokens):,} events, "
-        f"{dataset.vocabulary_size:,} tokens; {dataset.split['method']} split."
+        f"Read {source.name}: {len(corpus.ids):,} sequences, {len(corpus.tokens):,} events and "
+        f"{len(corpus.vocabulary):,} ids, with a {dataset.split['method']} split."
     )
-    return replace(dataset, origin={**origin, **asdict(findings), "dropped": dropped})
+    last = None if corpus.times is None else int(corpus.times.max())
+    found = {"filters": asdict(filters), "last_time": last, "counts_hash": counts_hash(corpus)}
+    return replace(dataset, origin={**source.origin, **found, **asdict(findings)})
 
 
 def _check_shared(

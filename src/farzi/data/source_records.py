@@ -13,7 +13,7 @@ from farzi.data.sketches import sketch
 from farzi.errors import FarziError
 from farzi.runtime.files import cache_folder, read_json, settings_digest, to_json, write_text
 from farzi.runtime.progress import Notify
-from farzi.runtime.settings import from_json
+from farzi.runtime.settings import checked
 
 FORMAT_VERSION = 1
 
@@ -42,7 +42,7 @@ def find_record(data_hash: str | None) -> SourceRecord | None:
     """Return the record of the dataset with this hash, if this user has it."""
     with suppress(FarziError):
         stored = read_json(_path(data_hash))
-        record: SourceRecord = from_json("record", stored, SourceRecord)
+        record: SourceRecord = checked("record", stored, SourceRecord, stored=True)
         return record if stored.get("format_version") == FORMAT_VERSION else None
     return None
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path
 
-from farzi.data.readers.settings import Reading
+from farzi.data.reading import Reading
 from farzi.errors import PassingFault, require
 from farzi.runtime.files import atomic, cache_folder
 

@@ -7,40 +7,32 @@ import numpy as np
 
 from farzi.data.dataset import Corpus, Dataset, Integers, Part
 from farzi.errors import FarziError, require
-from farzi.runtime.settings import check_fields
+from farzi.runtime.settings import Natural, Settings, Share
 
 Bounds = tuple[Integers, dict[Part, tuple[Integers, Integers]]]
 
 
 @dataclass(frozen=True)
-class Split:
-    """How to split. For one sequence A B C D E:
+class Split(Settings):
+    """How to hold out validation and test events.
 
-    - `last-event`: train on A B C, validate on D, test on E. A sequence of fewer than three events
-      is all training data. Another user's training events may be later than this one's test event.
-    - `user`: whole sequences are held out at random. For a log, E is predicted from A B C D; for
-      text, every token is predicted.
-    - `time`: the latest events of the whole log are held out, and each is predicted from all before
-      it. Events at one time stay together, on the earlier side.
-    - `auto`: `user` for text, else `last-event`.
-
-    `validation` and `test` are the shares of users or of events, for `user` and `time`.
+    Args:
+        method: `last-event` holds out the last two events of each sequence of three or more. `user`
+            holds out whole sequences. `time` holds out the latest events of the whole log. `auto`
+            is `user` for text, and else `last-event`.
+        validation: the share of users or of events for validation, with `user` and `time`.
+        test: the same for test.
+        seed: fixes the users that are held out.
     """
 
-    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
-
     method: Literal["auto", "last-event", "user", "time"] = "auto"
-    validation: float = 0.1
-    test: float = 0.1
-    seed: int = 0
+    validation: Share = 0.1
+    test: Share = 0.1
+    seed: Natural = 0
 
     def __post_init__(self) -> None:
-        check_fields(self)
-        require(
-            min(self.validation, self.test) > 0 and self.validation + self.test < 1,
-            "validation and test must be above 0, and together below 1.",
-        )
-        require(self.seed >= 0, "seed must not be negative.")
+        super().__post_init__()
+        require(self.validation + self.test < 1, "validation and test must together be below 1.")
 
 
 def split_corpus(name: str, corpus: Corpus, split: Split) -> Dataset:

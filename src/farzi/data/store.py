@@ -53,8 +53,14 @@ def save_dataset(dataset: Dataset, folder: Path) -> None:
     write_json(folder / "dataset.json", description)
 
 
-def load_dataset(folder: Path) -> Dataset:
-    """Read a dataset's folder, with its tokens memory-mapped."""
+def save_cut(dataset: Dataset, folder: Path) -> None:
+    """Write where each sequence's training events end, which is all that a cut changes."""
+    write_table(folder / "train_end.parquet", {"train_end": dataset.train_end})
+    write_json(folder / "split.json", dataset.split)
+
+
+def load_dataset(folder: Path, cut: Path | None = None) -> Dataset:
+    """Read a dataset's folder, with its tokens memory-mapped, and with a cut applied."""
     about = read_json(folder / "dataset.json")
     require(
         about["format_version"] <= FORMAT_VERSION,
@@ -63,6 +69,9 @@ def load_dataset(folder: Path) -> Dataset:
     file = pq.ParquetFile(folder / "sequences.parquet")
     table = file.read([name for name in file.schema_arrow.names if name != "tokens"])
     numbers = {name: table[name].to_numpy().copy() for name in table.column_names if name != "id"}
+    if cut:
+        numbers["train_end"] = pq.ParquetFile(cut / "train_end.parquet").read()[0].to_numpy().copy()
+        about["split"] = read_json(cut / "split.json")
     corpus = Corpus(
         table["id"].to_pylist(),
         Vocabulary(

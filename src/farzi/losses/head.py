@@ -1,6 +1,5 @@
 """The vocabulary head: a twice-differentiable cross-entropy that never holds all its logits."""
 
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +7,8 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from farzi.engine.tape import Sink, Tape, current_tape
-from farzi.losses import kernels, native
+from farzi.losses import kernels
+from farzi.losses.kernels import HeadTargets
 
 
 def plain_cross_entropy(
@@ -23,83 +23,42 @@ def plain_cross_entropy(
     return ((logits.logsumexp(dim=-1) - matched) * weight).sum()
 
 
-def cross_entropy(hidden: Tensor, embedding: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+def cross_entropy(
+    hidden: Tensor, embedding: Tensor, targets: HeadTargets, weight: Tensor
+) -> Tensor:
     """Return the weighted sum of the cross-entropies of `softmax(hidden @ embedding.T)`.
 
     Args:
         hidden: (..., width).
         embedding: (vocabulary, width).
-        targets: token indices (...), or distributions (..., vocabulary) that sum to one.
+        targets: token indices (...), distributions (..., vocabulary), or constant `Factors`.
         weight: (...), each position's share of the loss.
 
-    Targets that need a gradient take the fast path inside `unroll`, when they are one of its data
-    tensors, unchanged. Otherwise they, like a weight that needs one, take the plain path.
+    Distributions that need a gradient take the fast path inside `unroll`, when they are one of its
+    data tensors, unchanged. Otherwise they, like a weight that needs one, take the plain path.
     """
-    tape = current_tape()
-    memo, sink = tape.next_memo(hidden, embedding, targets, weight), tape.sink_of(targets)
-    if weight.requires_grad or (targets.requires_grad and sink is None):
-        return plain_cross_entropy(hidden, embedding, targets, weight)
+    tape, sink = current_tape(), None
+    memo = tape.next_memo(
+        hidden, embedding, weight, *[targets] if isinstance(targets, Tensor) else targets
+    )
+    if isinstance(targets, Tensor):
+        sink = tape.sink_of(targets)
+        if weight.requires_grad or (targets.requires_grad and sink is None):
+            return plain_cross_entropy(hidden, embedding, targets, weight)
+        targets = targets.detach().reshape(-1, *targets.shape[-1:] * targets.is_floating_point())
     hidden, weight = hidden.reshape(-1, hidden.shape[-1]), weight.reshape(-1)
-    targets = targets.detach()
-    targets = (
-        targets.reshape(-1, len(embedding)) if targets.is_floating_point() else targets.ravel()
-    )
-    backend = _backend(hidden, embedding, targets, weight)
     with torch.no_grad():
-        result = memo(lambda: backend.first_order(hidden, embedding, targets, weight))
-    loss: Tensor = _Loss.apply(
-        hidden, embedding, _Call(targets, weight, result, sink, tape, backend)
-    )
+        result = memo(lambda: kernels.first_order(hidden, embedding, targets, weight))
+    loss: Tensor = _Loss.apply(hidden, embedding, _Call(targets, weight, result, sink, tape))
     return loss
-
-
-def factored_cross_entropy(
-    hidden: Tensor, embedding: Tensor, latent: Tensor, decoder: Tensor, weight: Tensor
-) -> Tensor:
-    """Return `cross_entropy` for the constant targets `softmax(latent @ decoder)`.
-
-    Neither the logits nor the targets are held whole. The result can be differentiated once only.
-    `embedding` may have more rows than `decoder` has columns, and their targets are zero.
-    """
-    loss: Tensor = _FactoredLoss.apply(hidden, embedding, latent, decoder, weight)
-    return loss
-
-
-def widened(distributions: Tensor, columns: int) -> Tensor:
-    """Append columns of zeros. If none is needed, the result is the very tensor that was given."""
-    missing = columns - distributions.shape[-1]
-    return torch.nn.functional.pad(distributions, (0, missing)) if missing else distributions
-
-
-def _backend(*arguments: Tensor) -> ModuleType:
-    return native if native.handles(*arguments) else kernels
 
 
 class _Call(NamedTuple):
-    targets: Tensor
+    targets: HeadTargets
     weight: Tensor
     result: kernels.FirstOrder
     sink: Sink | None
     tape: Tape
-    backend: ModuleType
-
-
-class _FactoredLoss(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, hidden: Tensor, embedding: Tensor, latent: Tensor, decoder: Tensor, weight: Tensor
-    ) -> Tensor:
-        arguments = hidden, embedding, latent, decoder, weight
-        backend = native if native.handles_factors(*arguments) else kernels
-        result: kernels.FirstOrder = backend.factored_first_order(*arguments)
-        ctx.save_for_backward(result.hidden, result.embedding)
-        return result.loss
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
-        for_hidden, for_embedding = ctx.saved_tensors
-        return scale * for_hidden, scale * for_embedding, None, None, None
 
 
 class _Loss(torch.autograd.Function):
@@ -112,7 +71,7 @@ class _Loss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None]:
         hidden, embedding = ctx.saved_tensors
-        _, weight, _, sink, tape, _ = ctx.call
+        _, weight, _, sink, tape = ctx.call
         if sink is not None and tape.reversing:  # Reached if the loss is transformed non-linearly.
             sink.add_product(hidden * (-scale * weight[:, None]), embedding)
         for_hidden, for_embedding = _Gradient.apply(hidden, embedding, ctx.call)
@@ -130,14 +89,6 @@ class _Gradient(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *direction: Tensor) -> tuple[Tensor, Tensor, None]:
         hidden, embedding = ctx.saved_tensors
-        targets, weight, result, sink, _, backend = ctx.call
-        for_hidden, for_embedding = backend.second_order(
-            hidden,
-            embedding,
-            targets,
-            weight,
-            result.normalizer,
-            (direction[0], direction[1]),
-            None if sink is None else sink.rows(),
-        )
-        return for_hidden, for_embedding, None
+        targets, weight, _, sink, _ = ctx.call
+        steps, rows = (direction[0], direction[1]), sink and sink.rows()
+        return *kernels.second_order(hidden, embedding, targets, weight, steps, rows), None

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import embedding, normalize, pad
 
 from farzi.losses import head
+from farzi.losses.kernels import Factors
 from farzi.losses.sampled import Candidates
 
 _SPARE_CANDIDATES = 64
@@ -119,14 +120,14 @@ class LinearLogits(Logits):
         """Use the blocked head, with zero targets for the spare columns."""
         states, table = self._factors(self.columns)
         if targets.is_floating_point():
-            targets = head.widened(targets.to(states.dtype), len(table))
+            spare = len(table) - targets.shape[-1]  # With none, `unroll` sees its own tensor.
+            targets = (pad(targets, (0, spare)) if spare else targets).to(states.dtype)
         return head.cross_entropy(states, table, targets, weight.to(states.dtype))
 
     def factored_cross_entropy(self, latent: Tensor, decoder: Tensor, weight: Tensor) -> Tensor:
-        """Make the targets a block at a time too. The result can be differentiated once only."""
+        """Make the targets a block at a time too."""
         states, table = self._factors(self.columns)
-        constants = (each.to(states.dtype) for each in (latent, decoder, weight))
-        return head.factored_cross_entropy(states, table, *constants)
+        return head.cross_entropy(states, table, Factors(latent, decoder), weight.to(states.dtype))
 
     def plain(self) -> Self:
         """Fold the numbering and the bias into `states` and `weight`."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from farzi.engine.tape import current_tape
-from farzi.native import calls
+from farzi.losses.precision import product
 
 
 def mix(distributions: Tensor, embedding: Tensor) -> Tensor:
@@ -23,15 +23,9 @@ def mix(distributions: Tensor, embedding: Tensor) -> Tensor:
     return mixed.view(*distributions.shape[:-1], -1)
 
 
-def _narrow_product(left: Tensor, right: Tensor) -> Tensor:
-    (rows, depth), columns = left.shape, right.shape[1]
-    product = right.new_empty(rows, columns)
-    if columns % calls.VECTOR or depth != len(right) or not calls.handles(left, right):
-        return torch.mm(left, right, out=product)  # With `out`, autocast leaves its type alone.
-    stored, strides = (left.T, (1, rows)) if left.T.is_contiguous() else (left, (depth, 1))
-    sizes = rows, columns, depth
-    calls.call("narrow_product", rows * right.numel(), *sizes, *strides, stored, right, product)
-    return product
+def _times(matrix: Tensor, transposed: bool, factor: Tensor) -> Tensor:
+    factor = factor.detach()
+    return product(factor.T, matrix).T.contiguous() if transposed else product(matrix, factor)
 
 
 class _Product(torch.autograd.Function):
@@ -42,8 +36,8 @@ class _Product(torch.autograd.Function):
         matrix, memo, _, _ = call
         ctx.save_for_backward(factor)
         ctx.transposed, ctx.call = transposed, call
-        product: Tensor = memo(lambda: _narrow_product(matrix.T if transposed else matrix, factor))
-        return product.clone()
+        mixed: Tensor = memo(lambda: _times(matrix, transposed, factor))
+        return mixed.clone()
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
@@ -53,4 +47,4 @@ class _Product(torch.autograd.Function):
             return _Product.apply(upstream, not ctx.transposed, ctx.call), None, None
         if sink is not None:
             sink.add_product(*((factor, upstream) if ctx.transposed else (upstream, factor)))
-        return _narrow_product(matrix if ctx.transposed else matrix.T, upstream), None, None
+        return _times(matrix, not ctx.transposed, upstream), None, None

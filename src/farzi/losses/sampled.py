@@ -14,7 +14,8 @@ from torch.nn.functional import pad
 
 from farzi.runtime.devices import to_device
 
-_NO_WEIGHT = -100.0
+_NO_WEIGHT = -60.0  # Its exponential is still a normal float, with which a CPU is quick.
+_ROUND = 64
 
 
 class Candidates(NamedTuple):
@@ -28,10 +29,13 @@ class Candidates(NamedTuple):
     def including(self, sure: Tensor) -> "Candidates":
         """Add tokens that are scored for certain, so that the draw estimates the others alone.
 
-        They come first, in order. On a GPU a token's further copies keep their places, with no
-        weight, so that no shape has to be read back from the device.
+        They come first, in order, and further copies of a token have no weight. A GPU keeps all of
+        those, so that no shape is read back. A CPU keeps a few, so that shapes recur.
         """
-        sure = sure.unique() if sure.is_cpu else sure.sort().values
+        if sure.is_cpu:
+            sure = sure.unique()
+            sure = torch.cat([sure, sure[-1].expand(-len(sure) % _ROUND)])
+        sure = sure.sort().values
         repeated = pad(sure[1:] == sure[:-1], (1, 0))
         drawn_too = (
             sure[torch.searchsorted(sure, self.tokens).clamp(max=len(sure) - 1)] == self.tokens

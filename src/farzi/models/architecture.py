@@ -1,9 +1,10 @@
 """A model's name and shape."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from farzi.errors import require
-from farzi.runtime.settings import check_fields
+from farzi.runtime.settings import Count, Rule, Settings
 
 BUILT_IN = {
     "sasrec": "farzi.models.builtin:SASRec",
@@ -18,7 +19,7 @@ BUILT_IN = {
 
 
 @dataclass(frozen=True)
-class Architecture:
+class Architecture(Settings):
     """The name of a model, and the shape to build it in.
 
     Args:
@@ -33,23 +34,19 @@ class Architecture:
     The shape applies to built-in models and to subclasses of `SequenceModel`.
     """
 
-    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
-
     name: str = "sasrec"
-    width: int = 32
-    layers: int = 1
-    heads: int = 1
-    dropout: float = 0.2
+    width: Count = 32
+    layers: Count = 1
+    heads: Count = 1
+    dropout: Annotated[float, Rule(lambda value: 0 <= value < 1, "from 0 to below 1")] = 0.2
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        super().__post_init__()
         require(
             self.name in BUILT_IN or ":" in self.name,
             f"Unknown model {self.name!r}: choose one of {', '.join(BUILT_IN)}, or module:name.",
         )
-        require(min(self.width, self.layers, self.heads) > 0, "width, layers, heads must be > 0.")
         require(self.width % self.heads == 0, "width must be a multiple of heads.")
-        require(0 <= self.dropout < 1, "dropout must lie in [0, 1).")
 
     @property
     def import_path(self) -> str:
@@ -60,3 +57,8 @@ class Architecture:
 def usual_student(kind: str) -> Architecture:
     """Return the student for data of this kind where none is named, which ties its embeddings."""
     return Architecture("transformer" if kind == "text" else "sasrec")
+
+
+def is_pretrained(name: object) -> bool:
+    """Tell whether this names a pretrained language model, as `hf:distilgpt2` or `hf:./folder`."""
+    return isinstance(name, str) and name.startswith("hf:")

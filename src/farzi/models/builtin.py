@@ -6,7 +6,6 @@ All their layers are smooth, which keeps meta-gradients small.
 import torch
 from torch import Tensor, nn
 
-from farzi.models import fused
 from farzi.models.architecture import Architecture
 
 
@@ -37,17 +36,12 @@ class Dropout(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Zero each element with probability `p` while training, and scale the others up."""
-        mask = self.mask(x)
-        return x if mask is None else x * (mask.draws >= mask.lowest).to(x.dtype).mul_(mask.kept)
-
-    def mask(self, x: Tensor) -> fused.Mask | None:
-        """Draw the factors for a tensor like `x`, or return None if nothing is to be dropped."""
         dropped = min(round(self.p * 2**16), 2**16 - 1)
         if not self.training or not dropped:
-            return None
+            return x
         words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64, device=x.device)
         draws = words.random_(-(2**63), None).view(torch.int16)[: x.numel()].view(x.shape)
-        return fused.Mask(draws, dropped - 2**15, 2**16 / (2**16 - dropped))
+        return x * (draws >= dropped - 2**15).to(x.dtype).mul_(2**16 / (2**16 - dropped))
 
 
 class FeedForward(nn.Module):
@@ -55,16 +49,13 @@ class FeedForward(nn.Module):
 
     def __init__(self, width: int, inner: int, dropout: float) -> None:
         super().__init__()
-        self.norm = fused.LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
         self.expand = nn.Linear(width, inner)
         self.contract = nn.Linear(inner, width)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
         """Add the network's output to `x`."""
-        parts = self.norm, self.expand, self.contract
-        if fused.handles(x, *parts):
-            return fused.apply(fused.Core.SILU, x, *parts, mask=self.dropout.mask(x))
         change: Tensor = self.contract(nn.functional.silu(self.expand(self.norm(x))))
         return x + self.dropout.forward(change)
 
@@ -75,7 +66,7 @@ class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
-        self.norm = fused.LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
         # A bias on the keys has no effect, and Adam would turn its rounding errors into steps.
         self.project = nn.Linear(width, 3 * width, bias=False)
         self.output = nn.Linear(width, width)
@@ -83,10 +74,6 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Add to each position what it attends to among the earlier ones."""
-        parts = self.norm, self.project, self.output
-        if fused.handles(x, *parts, heads=self.heads):
-            mask = self.dropout.mask(x)
-            return fused.apply(fused.Core.ATTENTION, x, *parts, mask=mask, heads=self.heads)
         batch, length, _ = x.shape
         projected = self.project(self.norm(x)).view(batch, length, 3, self.heads, -1)
         query, key, value = (  # each (batch * heads, length, width / heads)
@@ -112,7 +99,7 @@ class SASRec(SequenceModel):
         for _ in range(architecture.layers):
             self.blocks.append(SelfAttention(width, architecture.heads, dropout))
             self.blocks.append(FeedForward(width, self.expansion * width, dropout))
-        self.norm = fused.LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Map embedded inputs to hidden states."""
@@ -139,7 +126,7 @@ class GRU4Rec(SequenceModel):
         self.dropout = Dropout(architecture.dropout)
         self.recurrence = self.cell(width, width, architecture.layers, batch_first=True)
         self.output = nn.Linear(width, width)
-        self.norm = fused.LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Map embedded inputs to hidden states."""
@@ -155,25 +142,26 @@ class RNN(GRU4Rec):
 
 
 class CausalFilter(nn.Module):
-    """A residual convolution of each channel over time, by FFT.
+    """A residual convolution of each channel over time.
 
-    The published filter is circular, so a loss at every position would see its own target. Padding
-    to twice the length makes it causal.
+    The published filter is circular, so a loss at every position would see its own target. This one
+    is causal.
     """
 
     def __init__(self, width: int, context: int, dropout: float) -> None:
         super().__init__()
-        self.norm = fused.LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
         self.taps = nn.Parameter(0.02 * torch.randn(width, context))
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor) -> Tensor:
         """Add the filtered channels to `x`."""
         length = x.shape[1]
-        signal = torch.fft.rfft(self.norm(x).mT, n=2 * length)  # (batch, width, frequencies)
-        response = torch.fft.rfft(self.taps[:, :length], n=2 * length)
-        filtered = torch.fft.irfft(signal * response, n=2 * length)[..., :length]
-        return x + self.dropout.forward(filtered.mT)
+        taps = nn.functional.pad(self.taps[:, :length], (length - 1, 0))
+        weights = taps.unfold(1, length, 1).flip(1)  # (width, input's place, output's place)
+        filtered = self.norm(x).permute(2, 0, 1).contiguous() @ weights
+        filtered = filtered.flatten().view_as(filtered)  # This makes its gradient contiguous too.
+        return x + self.dropout.forward(filtered.permute(1, 2, 0).contiguous())
 
 
 class FMLP(SequenceModel):
@@ -190,7 +178,7 @@ class FMLP(SequenceModel):
         for _ in range(architecture.layers):
             self.blocks.append(CausalFilter(width, context, dropout))
             self.blocks.append(FeedForward(width, 4 * width, dropout))
-        self.norm = fused.LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Map embedded inputs to hidden states."""
@@ -241,7 +229,7 @@ class GRU(nn.Module):
         nn.init.normal_(self.embedding.weight, std=0.02)
         self.dropout = Dropout(architecture.dropout)
         self.recurrence = nn.GRU(width, width, architecture.layers, batch_first=True)
-        self.norm = fused.LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
         self.output = nn.Linear(width, vocabulary, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:

@@ -7,15 +7,12 @@ import sys
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
-from farzi.data.dataset import Corpus
-from farzi.data.passages import model_tokenizer
 from farzi.data.vocabulary import Vocabulary
 from farzi.errors import FarziError, require
 from farzi.models import builtin
@@ -23,11 +20,9 @@ from farzi.models.architecture import BUILT_IN, Architecture
 from farzi.models.identity import identity
 from farzi.models.model import Abilities, Model, scale_dropout
 from farzi.models.numbering import Numbering
-from farzi.models.pretrained import check_language_model, load_language_model
 from farzi.models.trial import behaviour_digest, try_module
 from farzi.runtime.devices import CPU, memory_advice, seeded
 from farzi.runtime.files import settings_digest
-from farzi.runtime.hub import is_pretrained
 from farzi.runtime.memory import allowances
 from farzi.runtime.tensorfiles import tensors_digest
 
@@ -53,43 +48,33 @@ class ModelFactory:
     identified: bool = True
     """It is false if a change to the model could go unseen. Its results are then never cached."""
 
+    pretrained: ClassVar[bool] = False
+    """It is true for a language model whose weights are public, and which is only fine-tuned."""
+
     @classmethod
     def of(
         cls,
-        model: ModelSource,
-        corpus: Corpus,
+        architecture: Architecture,
+        vocabulary: Vocabulary,
         context: int,
         numbering: Mapping[Any, int] | None = None,
         device: torch.device = CPU,
-    ) -> "ModelFactory":
+        source: Any = None,
+    ) -> Self:
         """Find a model and try it on a tiny batch, for rows of up to `context` positions."""
-        if isinstance(model, str | Architecture):
-            architecture = Architecture(model) if isinstance(model, str) else model
-            # A worker cannot import what a script or a notebook defined, so it is sent the object.
-            local = architecture.name.startswith("__main__:")
-            source = import_model(architecture) if local else None
-        else:
-            require(
-                callable(model),
-                "A model must be a name, a torch.nn.Module or a function make(tokens) that "
-                f"returns one, not {type(model).__name__}.",
-            )
-            architecture, source = Architecture(_name_of(model)), model
-        if pretrained := is_pretrained(architecture.name):
-            check_language_model(architecture.name, corpus.vocabulary, context, device)
-        own = None if architecture.name in BUILT_IN or pretrained else numbering
-        numbers = Numbering.of(own, corpus.vocabulary)
+        # A worker cannot import what a script or a notebook defined, so it is sent the object.
+        if source is None and architecture.name.startswith("__main__:"):
+            source = import_model(architecture)
+        numbers = Numbering.of(None if architecture.name in BUILT_IN else numbering, vocabulary)
         untried = cls(architecture, source, numbers, Abilities(0))
         if untried.built_in:
-            _check_table(len(corpus.vocabulary), architecture.width)
+            _check_table(len(vocabulary), architecture.width)
         with seeded(0, CPU), memory_advice("the number of tokens (--max-vocabulary)"):
             module = untried._module(context, 1.0).to(device)
         abilities = try_module(module, architecture.name, numbers, context)
-        if pretrained:
-            abilities = abilities._replace(first_token=model_tokenizer(untried.name).first_token)
         code = "built in" if untried.built_in else identity(untried._resolved(), module)
         tried = Model(module, numbers, abilities, context)
-        behaviour = None if untried.built_in or pretrained else behaviour_digest(tried, numbers)
+        behaviour = None if untried.built_in or cls.pretrained else behaviour_digest(tried, numbers)
         numbered = tensors_digest([torch.from_numpy(numbers.numbers)])
         weights = tensors_digest(module.parameters())
         described = [asdict(architecture), numbered, weights, behaviour, code or uuid.uuid4().hex]
@@ -118,11 +103,6 @@ class ModelFactory:
         return self.name in BUILT_IN
 
     @property
-    def pretrained(self) -> bool:
-        """Tell whether this is a Hugging Face language model, which is tuned and not trained."""
-        return is_pretrained(self.name)
-
-    @property
     def ordinary(self) -> bool:
         """Tell whether this is a user's module that owes nothing to `SequenceModel`."""
         return not _takes_architecture(self._resolved())
@@ -131,11 +111,6 @@ class ModelFactory:
     def ready_made(self) -> bool:
         """Tell whether the user gave a module or its loader, and not a way to make fresh ones."""
         return is_ready_made(self._resolved())
-
-    @property
-    def user_code(self) -> str:
-        """Return the digest of a user's model, and nothing for a built-in one."""
-        return "" if self.built_in else self.digest
 
     def context(self, wanted: int) -> int:
         """Return `wanted`, or the most positions that the model takes if that is less."""
@@ -165,16 +140,15 @@ class ModelFactory:
             shape == Architecture(shape.name),
             f"The model {shape.name} sets its own width, layers, heads and dropout. Omit them.",
         )
-        tokens = self.numbering.tokens
-        module: nn.Module = source() if self.pretrained else make_module(source, shape.name, tokens)
-        scale_dropout(module, dropout_scale)
+        scale_dropout(module := self._made(source), dropout_scale)
         return module
+
+    def _made(self, source: Any) -> nn.Module:
+        return make_module(source, self.name, self.numbering.tokens)
 
 
 def import_model(architecture: Architecture) -> Any:
     """Import what an architecture names. It may be installed, or lie in the current folder."""
-    if is_pretrained(architecture.name):
-        return partial(load_language_model, architecture.name)
     if architecture.name not in BUILT_IN and str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
@@ -246,12 +220,6 @@ def _takes_tokens(make: Any) -> bool:
     if not named:
         return False
     return named[0].default is named[0].empty or named[0].name == "tokens" or isinstance(make, type)
-
-
-def _name_of(model: Any) -> str:
-    named = getattr(model, "func", model)  # This looks through `functools.partial`.
-    named = named if hasattr(named, "__qualname__") else type(named)
-    return f"{named.__module__}:{named.__name__}"
 
 
 def _check_table(tokens: int, width: int) -> None:

@@ -14,7 +14,6 @@ from farzi.engine.layout import Weights
 from farzi.errors import require
 from farzi.losses.logits import Columns, DenseLogits, LinearLogits, Logits
 from farzi.losses.mixture import mix
-from farzi.models import fused
 from farzi.models.builtin import Cosine, Dropout, SequenceModel
 from farzi.models.interception import Head, HeadReached, Interception
 from farzi.models.numbering import Numbering
@@ -196,14 +195,12 @@ class Model:
         return LinearLogits(_flat(found.states), self._columns, found.weight, found.bias, sparse)
 
     def _call(self, inputs: Tensor, weights: Weights | None) -> Any:
-        # A later head is found by counting products, and a fused layer would hide its own.
-        with fused.allowed(not self.abilities.head):
-            if weights:
-                return functional_call(self.module, weights, (inputs,))
-            if self.mixed and self.module.training:
-                with torch.autocast(self.device.type, torch.bfloat16):
-                    return self.module(inputs)
-            return self.module(inputs)
+        if weights:
+            return functional_call(self.module, weights, (inputs,))
+        if self.mixed and self.module.training:
+            with torch.autocast(self.device.type, torch.bfloat16):
+                return self.module(inputs)
+        return self.module(inputs)
 
 
 def device_of(module: nn.Module) -> torch.device:

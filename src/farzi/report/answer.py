@@ -8,13 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from farzi.experiments.results import Results
-from farzi.experiments.statistics import ranking_agreement
-from farzi.experiments.verdict import NAMES, Verdict, cautions
-from farzi.runtime.hub import is_pretrained, without_prefix
+from farzi.distillation.copies import originality
+from farzi.evaluation.verdict import NAMES, Verdict, cautions
+from farzi.language.hub import without_prefix
+from farzi.models.architecture import is_pretrained
+from farzi.report.results import Results
+from farzi.report.statistics import ranking_agreement
 from farzi.scoring.metrics import signed
-from farzi.summaries.copies import originality
-from farzi.summaries.storage import load_summary
+from farzi.summary.storage import load_summary
 
 _FEWEST_SETTINGS = 5  # of students, for a rank correlation
 
@@ -98,7 +99,6 @@ class Answer:
         values = {
             verdict.metric: verdict.value,
             f"full_data_{verdict.metric}": verdict.full,
-            "percent_of_full_data": 100 * verdict.share,
             "share": verdict.share,
             "coverage": self.summary.coverage,
             "copied": self.summary.copied,

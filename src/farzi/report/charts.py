@@ -11,10 +11,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from farzi.experiments.results import Results
 from farzi.report.figures import for_page, log_sizes, new_figure, with_legend
-from farzi.scaling.compute import as_error
-from farzi.scaling.law import Law
+from farzi.report.results import Results
+from farzi.research.scaling.compute import as_error
+from farzi.research.scaling.law import Law
 from farzi.scoring.metrics import METRIC_NAMES
 
 _COLOURS = {

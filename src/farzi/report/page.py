@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from farzi.experiments.results import GROUP, Results
-from farzi.experiments.verdict import NAMES
+from farzi.evaluation.verdict import NAMES
 from farzi.report.answer import Answer, model_search, rivals_of
+from farzi.report.results import GROUP, Results
 from farzi.report.samples import Position
 from farzi.report.templates import render
 from farzi.scoring.metrics import METRIC_NAMES, signed

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from farzi.report.figures import for_page, new_figure, with_legend
 from farzi.report.templates import render
-from farzi.ridge.storage import RidgeSet
+from farzi.research.ridge.storage import RidgeSet
 
 BASELINES = ("full", "random", "kip")
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from farzi.summaries.storage import load_summary
-from farzi.summaries.text import readable_tokens
+from farzi.summary.storage import load_summary
+from farzi.summary.text import readable_tokens
 
 _SEQUENCES, _POSITIONS, _TOKENS = 3, 6, 3
 

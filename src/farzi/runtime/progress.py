@@ -9,7 +9,7 @@ Notify = Callable[[str], None]
 """It is called with each guess, count and warning that a user should see."""
 
 
-def silent(share: float) -> None:
+def silent(report: object) -> None:
     """Report nothing."""
 
 
@@ -19,17 +19,19 @@ def portion(progress: Progress, start: float, end: float) -> Progress:
 
 
 class Stages:
-    """Shares one report of progress among batches of jobs, whose number is known only roughly.
+    """Shares one report of progress among batches of jobs, whose number is known only roughly."""
 
-    At first it expects `batches` of them to take the work up to the share `end`.
-    """
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._done, self._end, self._left = progress, 0.0, 0.0, 0
 
-    def __init__(self, progress: Progress, end: float = 1.0, batches: int = 1) -> None:
-        self._progress, self._done, self._end, self._left = progress, 0.0, end, batches
-
-    def then(self, end: float, batches: int) -> None:
-        """Count the share that was expected so far as done, and expect more batches up to `end`."""
+    def expect(self, end: float, batches: int) -> None:
+        """Count the share that was expected so far as done, and expect `batches` up to `end`."""
         self._done, self._end, self._left = self._end, end, batches
+
+    def until(self, end: float) -> "Stages":
+        """Return the stages of a part of the work, which goes on to the share `end`."""
+        self.expect(end, 1)
+        return Stages(self.next())
 
     def next(self) -> Progress:
         """Return the report of the next batch. One that was not expected reports no advance."""

@@ -9,7 +9,7 @@ from torch import Tensor
 from farzi.data.dataset import Dataset, Integers, Part, spans
 from farzi.models.model import Predictor, window_starts
 from farzi.runtime.devices import to_device
-from farzi.scoring.metrics import Scores, headline_metric
+from farzi.scoring.metrics import Check, Scores, headline_metric
 
 # About this many are ranked at once: what stays in a CPU's cache, or keeps a GPU busy.
 _CPU_SCORES, _GPU_SCORES = 1 << 19, 1 << 26
@@ -108,6 +108,11 @@ class Evaluator:
                     yield targets[rows], logits.at(rows).dense()
 
         return self._ranked(blocks())
+
+    def check(self, predictor: Predictor) -> Check:
+        """Return the headline metric and the cross-entropy of a model or an ensemble."""
+        scores = self.score(predictor)
+        return Check(scores.value(self.metric), scores.value("cross_entropy"))
 
     def score_rule(self, rule: Callable[[Integers], Tensor]) -> Scores:
         """Score a function from the numbers of some targets to their logits."""

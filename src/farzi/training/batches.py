@@ -14,9 +14,9 @@ from farzi.errors import require
 from farzi.losses.sampled import Candidates, CandidateSampler
 from farzi.models.model import Abilities, Model
 from farzi.runtime.devices import to_device
-from farzi.summaries.recipe import LARGE_CATALOGUE, Recipe
-from farzi.summaries.summary import Summary
-from farzi.summaries.targets import Batch, HardTargets
+from farzi.summary.recipe import LARGE_CATALOGUE, Recipe
+from farzi.summary.summary import Summary
+from farzi.summary.targets import Batch, HardTargets
 from farzi.training.packing import pack, run_packed
 
 # Positions add draws from their own targets to a step's candidates: at least one each, and in all

@@ -1,28 +1,31 @@
 """Training a fresh model to the end of its recipe, with checks on the validation data."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
 
 from farzi.engine.layout import Weights
+from farzi.jobs.environment import Environment
 from farzi.models.architecture import Architecture
 from farzi.models.factory import ModelFactory
 from farzi.models.model import Model
 from farzi.runtime.devices import clock, memory_advice
-from farzi.runtime.progress import Progress, silent
-from farzi.runtime.snapshots import Snapshot
-from farzi.runtime.tensorfiles import read_tree, write_tree
-from farzi.scoring.evaluator import Evaluator
-from farzi.scoring.metrics import signed
-from farzi.summaries.recipe import Recipe
-from farzi.summaries.summary import Summary
+from farzi.runtime.tensorfiles import read_tree, tensors_digest, write_tree
+from farzi.scoring.metrics import Check, signed
+from farzi.summary.recipe import Recipe
+from farzi.summary.summary import Summary
 from farzi.training.batches import batches_of
 from farzi.training.loop import MEMORY_ADVICE, Trainer
+from farzi.training.tuning import Option
 
 CHECKS = 8
+_CHOICE_SEED = 10_007  # No evaluated student has this seed.
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,11 @@ class Trajectory:
     """This is the validation metric at each checkpoint but the first."""
     seconds: float
     """This is the time spent on training, without the checks."""
+
+    @cached_property
+    def digest(self) -> str:
+        """Return a hash of the weights that it holds."""
+        return tensors_digest(weight for each in self.checkpoints for weight in each.values())
 
     @property
     def best(self) -> int:
@@ -71,13 +79,13 @@ class Trajectory:
     def as_tree(self) -> dict[str, Any]:
         """Return the run as lists and dicts, which share its tensors."""
         settings = {"architecture": asdict(self.architecture), "recipe": asdict(self.recipe)}
-        return {**vars(self), **settings}
+        return {each.name: getattr(self, each.name) for each in fields(self)} | settings
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any]) -> "Trajectory":
         """Undo `as_tree`."""
-        architecture, recipe = Architecture(**tree["architecture"]), Recipe(**tree["recipe"])
-        return cls(**{**tree, "architecture": architecture, "recipe": recipe})
+        settings = {"architecture": Architecture(**tree["architecture"])}
+        return cls(**{**tree, **settings, "recipe": Recipe(**tree["recipe"])})
 
     def save(self, path: Path) -> None:
         """Write a trajectory file."""
@@ -90,23 +98,21 @@ class Trajectory:
 
 
 def fit(
+    env: Environment,
     factory: ModelFactory,
     summary: Summary | None,
     recipe: Recipe,
-    validation: Evaluator,
     *,
     seed: int,
     checks: int,
     keep_all: bool = False,
-    progress: Progress = silent,
-    snapshot: Snapshot | None = None,
 ) -> Trajectory:
     """Train a fresh model on a summary alone, or on the training events if there is none.
 
     Checks are closer together at the start, where a model trained on a small sample is at its best.
     Only the best checkpoint and the last are kept, unless `keep_all`.
     """
-    snapshot, device = snapshot or Snapshot(), validation.device
+    snapshot, device, validation = env.snapshot, env.device, env.validation
     recipe = replace(recipe, context=factory.context(recipe.context))
     steps = sorted({math.ceil(recipe.steps * check**2 / checks**2) for check in range(checks + 1)})
     with memory_advice(MEMORY_ADVICE):
@@ -131,5 +137,17 @@ def fit(
                 run = run if keep_all else run.keeping(run.best, len(run.curve))
             if snapshot.due(final=(final := trainer.step == recipe.steps)):
                 snapshot.save({"run": run.as_tree(), "trainer": not final and trainer.state_dict()})
-            progress(trainer.step / recipe.steps)
+            env.progress(trainer.step / recipe.steps)
     return run
+
+
+def validated(
+    env: Environment, students: Sequence[ModelFactory], option: Option, seed: int, checks: int = 1
+) -> Check:
+    """Train fresh students for the sake of a choice, and return their mean validation scores."""
+    scores = []
+    for number, student in enumerate(students):
+        own = env.step(number, len(students))
+        run = fit(own, student, *option, seed=_CHOICE_SEED + seed, checks=checks)
+        scores.append(env.validation.check(run.model(student, env.device)))
+    return Check(*map(fmean, zip(*scores, strict=True)))

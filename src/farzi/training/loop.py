@@ -10,16 +10,16 @@ from torch import Tensor, nn
 
 from farzi.engine.layout import Weights
 from farzi.errors import FarziError, require
-from farzi.losses import bfloat16
+from farzi.losses import precision
 from farzi.models.model import Model, borrowed
 from farzi.models.numbering import Numbering
 from farzi.models.trial import try_module
 from farzi.runtime.devices import memory_advice, seed_generators, seeded
 from farzi.runtime.progress import Progress, silent
 from farzi.runtime.settings import checked
-from farzi.summaries.recipe import Recipe
-from farzi.summaries.storage import SummarySource, as_summary
-from farzi.summaries.targets import Batch
+from farzi.summary.recipe import Recipe
+from farzi.summary.storage import SummarySource, as_summary
+from farzi.summary.targets import Batch
 from farzi.training.batches import Batches, SummaryBatches, check_reads
 
 MEMORY_ADVICE = "the recipe's batch_events or context, or set its candidates"
@@ -120,7 +120,7 @@ class Trainer:
         """Take the next `steps` steps."""
         model, batches = self.model, self._batches
         model.module.train()
-        rounding = bfloat16.allowed(self._recipe.steps)
+        rounding = precision.training(self._recipe.steps)
         with seeded(self._seed, model.device), torch.enable_grad(), rounding:
             for step in range(self.step, self.step + steps):
                 model.module.zero_grad()

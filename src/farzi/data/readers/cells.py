@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from farzi.data.dataset import Integers
 from farzi.data.readers.database import mapped
-from farzi.data.readers.settings import Findings
+from farzi.data.readers.findings import Findings
 from farzi.errors import require
 
 SAMPLE_ROWS = 500

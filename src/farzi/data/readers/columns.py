@@ -6,8 +6,9 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from farzi.data.readers.cells import SAMPLE_ROWS, Rows
-from farzi.data.readers.settings import Findings, Reading
+from farzi.data.readers.findings import Findings
 from farzi.data.readers.times import CLOCK, is_date, looks_like_time
+from farzi.data.reading import Reading
 from farzi.errors import FarziError, require
 
 _LISTS = "items|itemids|itemidlist|itemlist|itemseq|sequence|seq|tokens|history|events|clicks"

@@ -1,6 +1,6 @@
 """Gathering events a piece at a time, and refusing or counting the bad ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
@@ -12,10 +12,13 @@ import pyarrow.compute as pc
 from farzi.data.dataset import Integers, spans
 from farzi.data.readers import times
 from farzi.data.readers.cells import as_ids, is_list
-from farzi.data.readers.settings import Findings, Reading
+from farzi.data.readers.findings import Findings
+from farzi.data.reading import Reading
 from farzi.errors import FarziError, require
 
 MOST_TOKENS = 5_000_000
+Splitter = Callable[[pa.Array], pa.Array]
+"""It turns lines into a list of tokens for each."""
 
 
 class Events(NamedTuple):
@@ -33,8 +36,8 @@ class Events(NamedTuple):
 class Collector:
     """Gathers the events of every file, as tables of users, items and times."""
 
-    def __init__(self, reading: Reading) -> None:
-        self.reading, self.findings = reading, Findings()
+    def __init__(self, reading: Reading, documents: Splitter | None) -> None:
+        self.reading, self.documents, self.findings = reading, documents, Findings()
         self.file, self.unit = "the table", "row"
         self.pieces: list[tuple[int, pa.Table]] = []
         self._items: list[pa.Array] = []

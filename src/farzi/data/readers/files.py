@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple, cast
 import chardet
 from xopen import xopen
 
-from farzi.data.readers.settings import Findings
+from farzi.data.readers.findings import Findings
 from farzi.errors import FarziError, require
 
 MOST_LINE_CHARACTERS = 1 << 24

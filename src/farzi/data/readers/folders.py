@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 from farzi.data.readers.files import Source
-from farzi.data.readers.settings import Findings, is_data_name
+from farzi.data.readers.findings import Findings, is_data_name
 from farzi.errors import require
 from farzi.runtime.files import files_under
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from farzi.data.readers.columns import names_a_role
 from farzi.data.readers.delimited import Layout, Row, split_rows
 from farzi.data.readers.files import Chunk
-from farzi.data.readers.settings import Findings, Format, Reading, separator_of
+from farzi.data.readers.findings import Findings, separator_of
 from farzi.data.readers.times import looks_like_time
+from farzi.data.reading import Format, Reading
 from farzi.errors import require
 
 _SEPARATORS = ("::", "\t", ",", ";", "|", " ")

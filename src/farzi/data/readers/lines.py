@@ -1,7 +1,7 @@
 """Events from lines: one sequence a line, plain text, and Netflix's blocks."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
@@ -10,17 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from farzi.data.dataset import Integers
-from farzi.data.passages import model_tokenizer
 from farzi.data.readers.database import mapped
-from farzi.data.readers.events import Collector, Events
+from farzi.data.readers.events import Collector, Events, Splitter
 from farzi.data.readers.files import Chunk
 from farzi.data.readers.formats import Shape
 from farzi.errors import FarziError
-from farzi.runtime.hub import is_pretrained
 
 Lines = tuple[pa.Array, Integers]
-Splitter = Callable[[pa.Array], pa.Array]
-"""It turns lines into a list of tokens for each."""
 
 
 def lines_of(chunks: Iterable[Chunk]) -> Iterator[Lines]:
@@ -54,21 +50,19 @@ def sequence_events(
             yield Events(None, tokens, [], numbers)
 
 
-def running_text(chunks: Iterable[Chunk], collector: Collector) -> Iterator[Events]:
+def running_text(
+    chunks: Iterable[Chunk], split: Splitter, collector: Collector
+) -> Iterator[Events]:
     """Read a whole file as one sequence, with its line ends, as a pretrained model reads text."""
     collector.expect("text")
-    name = collector.findings.detected["tokenizer"] = collector.reading.tokenizer
+    collector.findings.detected["tokenizer"] = collector.reading.tokenizer
     for text, first in chunks:
-        tokens = tokenizer(name)(pa.array([text]))
-        yield Events(pa.array([collector.file]), tokens, [], np.array([first]))
+        yield Events(pa.array([collector.file]), split(pa.array([text])), [], np.array([first]))
 
 
 @cache
 def tokenizer(name: str) -> Splitter:
-    """Return a splitter: `word`, `character`, a model's, or a tokenizer by name or file."""
-    if is_pretrained(name):
-        ids = model_tokenizer(name).encode
-        return lambda lines: pa.array(ids(lines.fill_null("").to_pylist()), pa.list_(pa.int64()))
+    """Return a splitter: `word`, `character`, or a tokenizer by name or file."""
     if name in ("word", "character"):
         return pc.utf8_split_whitespace if name == "word" else partial(mapped, "split(x, '')")
     try:

@@ -12,15 +12,15 @@ from natsort import index_natsorted
 
 from farzi.data.dataset import Corpus
 from farzi.data.readers import delimited, lines, records
-from farzi.data.readers.events import Collector, Events
+from farzi.data.readers.events import Collector, Events, Splitter
 from farzi.data.readers.files import Source
+from farzi.data.readers.findings import Findings
 from farzi.data.readers.folders import find_sources
 from farzi.data.readers.formats import SAMPLE_CHARACTERS, detect_shape
 from farzi.data.readers.ordering import to_corpus
-from farzi.data.readers.settings import Findings, Reading
 from farzi.data.readers.tables import table_events
+from farzi.data.reading import Reading
 from farzi.errors import FarziError, require
-from farzi.runtime.hub import is_pretrained
 
 _PARQUET = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
 
@@ -33,9 +33,14 @@ def as_paths(data: Any) -> list[Path] | None:
     return None
 
 
-def read_corpus(data: Any, reading: Reading | None = None) -> tuple[Corpus, Findings]:
-    """Read paths, a pandas or Arrow table, or a list of sequences, with no filter and no split."""
-    collector, paths = Collector(reading or Reading()), as_paths(data)
+def read_corpus(
+    data: Any, reading: Reading | None = None, documents: Splitter | None = None
+) -> tuple[Corpus, Findings]:
+    """Read paths, a pandas or Arrow table, or a list of sequences, with no filter and no split.
+
+    With `documents`, which is a language model's tokenizer, a file of text is one sequence.
+    """
+    collector, paths = Collector(reading or Reading(), documents), as_paths(data)
     where = ", ".join(map(str, paths)) if paths else collector.file
     try:
         if paths:
@@ -85,7 +90,9 @@ def _file_events(source: Source, collector: Collector) -> Iterator[Events]:
         yield from table_events(records.json_rows(lines.lines_of(chunks), collector), collector)
     elif shape.format == "netflix":
         yield from lines.netflix_events(lines.lines_of(chunks), collector)
-    elif shape.format == "text" and is_pretrained(reading.tokenizer):
-        yield from lines.running_text(source.chunks(encoding, SAMPLE_CHARACTERS), collector)
+    elif shape.format == "text" and collector.documents:
+        yield from lines.running_text(
+            source.chunks(encoding, SAMPLE_CHARACTERS), collector.documents, collector
+        )
     else:
         yield from lines.sequence_events(lines.lines_of(chunks), shape, collector)

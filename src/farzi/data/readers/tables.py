@@ -11,8 +11,8 @@ from farzi.data.readers.cells import SAMPLE_ROWS, Rows, as_ids, as_lists, is_lis
 from farzi.data.readers.columns import Chooser, Columns
 from farzi.data.readers.database import hashed
 from farzi.data.readers.events import Collector, Events
+from farzi.data.readers.findings import separator_of
 from farzi.data.readers.lines import tokenizer
-from farzi.data.readers.settings import separator_of
 from farzi.data.readers.times import CLOCK, is_date
 
 
@@ -54,7 +54,8 @@ def _events(rows: Rows, columns: Columns, collector: Collector) -> Events:
     if columns.holds == "text":
         findings.detected["tokenizer"] = reading.tokenizer
         text = pc.utf8_trim_whitespace(as_ids(items))
-        items = tokenizer(reading.tokenizer)(pc.if_else(pc.equal(text, ""), None, text))
+        split = collector.documents or tokenizer(reading.tokenizer)
+        items = split(pc.if_else(pc.equal(text, ""), None, text))
     elif columns.holds == "list":
         spaced = " " if rows.labels[columns.item].endswith(":token_seq") else None
         separator = separator_of(reading.list_separator) or spaced

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from farzi.data.readers.cells import SAMPLE_ROWS
 from farzi.data.readers.database import mapped, query
-from farzi.data.readers.settings import Findings, Reading
+from farzi.data.readers.findings import Findings
+from farzi.data.reading import Reading
 from farzi.errors import require
 
 CLOCK = (

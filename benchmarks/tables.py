@@ -1,0 +1,154 @@
+"""Rewrite the docs' tables from the records in `benchmarks/results`.
+
+python -m benchmarks.tables
+"""
+
+from collections.abc import Iterable, Iterator
+from statistics import fmean, stdev
+from typing import Any
+
+from benchmarks.language import TEXTS
+from benchmarks.logs import LOGS
+from benchmarks.machine import RESULTS
+from benchmarks.paper import METHODS, PUBLISHED
+from benchmarks.problem import Shape
+from benchmarks.quality import CASES
+from farzi.privacy.attacks import table_cells
+from farzi.report.templates import in_bytes
+from farzi.runtime.files import read_json
+from scripts.pages import fill, markdown_table
+
+Record = dict[str, Any]
+Rows = Iterator[list[object]]
+_STUDENTS = {"gru": "GRU", "transformer": "Transformer", "tied": "SASRec"}
+_LOGS = {name: log.title for name, log in LOGS.items()}
+
+
+def _records(folder: str, titles: dict[str, str]) -> Iterator[tuple[str, Record]]:
+    """Yield the records that exist. A dagger marks one that an earlier release measured."""
+    for name, title in titles.items():
+        if (path := RESULTS / folder / f"{name}.json").exists():
+            record = read_json(path)
+            yield title + " †" * ("release" in record), record
+
+
+def _spread(values: list[float]) -> str:
+    return f"{fmean(values):.2f} ± {stdev(values):.2f}"
+
+
+def _share(student: Record, subject: str = "summary") -> str:
+    return f"{fmean(student[subject]['test']) / fmean(student['full']['test']):.0%}"
+
+
+def _making(record: Record) -> str:
+    return f"{record['seconds'] / 60:.1f} min, {record['memory'] / 1e9:.1f} GB"
+
+
+def headline() -> Rows:
+    """Yield each log's shares."""
+    yield ["Log", *_STUDENTS.values(), "GRU on a sample of that size"]
+    for title, record in _records("quality", _LOGS):
+        students = record["students"]
+        yield [title, *(_share(students[x]) for x in _STUDENTS), _share(students["gru"], "random")]
+
+
+def students() -> Rows:
+    """Yield each student on the summary and on the full data."""
+    yield ["Log", "Student", "Summary", "Full data", "Cost"]
+    for title, record in _records("quality", _LOGS):
+        for name, student in _STUDENTS.items():
+            own, full = (record["students"][name][key] for key in ("summary", "full"))
+            cost = f"{own['cost'] / full['cost']:.0%}"
+            yield [title, student, _spread(own["test"]), _spread(full["test"]), cost]
+
+
+def rivals() -> Rows:
+    """Yield the GRU's other rivals."""
+    yield ["Log", "Full data at equal cost", "Random sample", "Best rule"]
+    for title, record in _records("quality", _LOGS):
+        trained = (record["students"]["gru"][key]["test"] for key in ("equal-cost", "random"))
+        yield [title, *map(_spread, trained), f"{record['best_rule']:.2f}"]
+
+
+def sizes() -> Rows:
+    """Yield what each default summary is, and what it took to make."""
+    yield ["Log", "Training events", "Their bytes", "Size", "Rank", "File", "To make"]
+    for title, each in _records("quality", _LOGS):
+        source = f"{each['source']['events']:,}", in_bytes(each["source"]["bytes"])
+        own = each["size"], each["rank"], in_bytes(each["bytes"]), _making(each["making"])
+        yield [title, *source, *own]
+
+
+def _variants(names: Iterable[str]) -> Iterator[tuple[str, Record]]:
+    return _records("quality", {x: f"`{CASES[x].options}`".replace("``", "None") for x in names})
+
+
+def small() -> Rows:
+    """Yield the smaller files of MovieLens-100k."""
+    yield ["Options", "File", "GRU", "SASRec"]
+    for title, record in _variants(["ml-100k", "int8", "small"]):
+        shares = (_share(record["students"][name]) for name in ("gru", "tied"))
+        yield [title, in_bytes(record["bytes"]), *shares]
+
+
+def short() -> Rows:
+    """Yield a short training's scores."""
+    yield ["Trained on", "SASRec", "Share", "Cost"]
+    titles = {"short": "The refined summary", "short-start": "The same, not refined"}
+    found = [(title, x["students"]["tied"], "summary") for title, x in _records("quality", titles)]
+    found += [("The full data at equal cost", tied, "equal-cost") for _, tied, _ in found[:1]]
+    for title, tied, subject in found:
+        cost = f"1/{tied['full']['cost'] / tied[subject]['cost']:.0f}"
+        yield [title, _spread(tied[subject]["test"]), _share(tied, subject), cost]
+
+
+def audits() -> Rows:
+    """Yield each attack on each audited log."""
+    yield ["Log", "Attack on", "AUC", "Members found at 1% false positives"]
+    for title, record in _records("leaks", _LOGS):
+        yield from ([title, name, *table_cells(x)] for name, x in record["attacks"].items())
+
+
+def language() -> Rows:
+    """Yield each text's perplexities."""
+    yield ["Text", "Untouched", "On real text", "On the summary", "To make"]
+    for title, each in _records("language", {name: text.title for name, text in TEXTS.items()}):
+        tuned = _spread(each["real"]), _spread(each["summary"])
+        yield [title, f"{each['untouched'][0]:.2f}", *tuned, _making(each["making"])]
+
+
+def scale() -> Rows:
+    """Yield the time and the memory of reading."""
+    yield ["Events", "Time", "Memory"]
+    for events, run in read_json(RESULTS / "scale.json").items():
+        yield [f"{int(events):,}", f"{run['seconds']:.0f} s", f"{run['memory'] / 1e9:.1f} GB"]
+
+
+def paper() -> Rows:
+    """Yield the presets' scores beside the published ones."""
+    yield ["Data", "Size", "Rank", "Published", "Tied form", "Labelled form", "Our full data"]
+    for name, (title, size, rank, _, published) in PUBLISHED.items():
+        for marked, record in _records("paper", {name: title}):
+            yield [marked, size, rank, published, *(f"{record[x]:.1f}" for x in METHODS)]
+
+
+def engine() -> Rows:
+    """Yield each engine's best time in the first race that it ran, and its memory."""
+    yield ["Problem", "Engine", "ms a step", "Memory"]
+    cells: dict[tuple[str, str], Record] = {}
+    for run in read_json(RESULTS / "engine-cpu.json")["runs"]:
+        key = f"{Shape(*run['shape'])}, {run['steps']:,} steps", run["contender"]
+        cells[key] = run | cells.get(key, {})
+    for key, run in sorted(cells.items(), key=lambda pair: (pair[1]["steps"], pair[0][0])):
+        time = f"{1e3 * min(run['seconds']) / run['steps']:.0f}" if "seconds" in run else ""
+        yield [*key, time or run["status"], in_bytes(run["bytes"]) if "bytes" in run else ""]
+
+
+PAGES = {
+    "../README.md": [headline],
+    "results.md": [students, rivals, sizes, small, short, audits, language, scale, paper, engine],
+}
+
+if __name__ == "__main__":
+    for page, tables in PAGES.items():
+        fill(page, {table.__name__: markdown_table(*table()) for table in tables})

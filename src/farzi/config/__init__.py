@@ -1,0 +1,1 @@
+"""The settings, as one validated tree."""

@@ -1,0 +1,1 @@
+"""The steps from teachers to a summary: its inputs, its labels and its size."""

@@ -1,0 +1,146 @@
+"""A summary in the making, and the steps that choose its rows and its size.
+
+Each step takes all of a run's drafts, so that their jobs run side by side, and equal ones once.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from farzi.config.distillation import Distillation
+from farzi.config.plans import Plan
+from farzi.data.overview import training_size
+from farzi.distillation.copies import chance_matches, copied_share
+from farzi.distillation.sizing import coverage_warning, search_size, written
+from farzi.jobs.environment import Environment
+from farzi.jobs.executor import Executor, Job
+from farzi.models.factory import ModelFactory
+from farzi.runtime.progress import Notify
+from farzi.summary.manifest import Manifest, SourceSize
+from farzi.summary.summary import Summary
+from farzi.teachers.defaults import for_students
+from farzi.teachers.ensemble import Ensemble, Teacher, history_used
+from farzi.teachers.knowledge import Knowledge
+from farzi.version import VERSION
+
+_SHORTEST_ROW = 3
+_LEAST_TOP_RANK, _MOST_TOP_RANK = 64, 128
+
+
+@dataclass
+class Draft:
+    """One plan's summary, with what has been chosen and measured for it so far."""
+
+    plan: Plan
+    settings: Distillation
+    """These are the plan's, with what has been chosen. They are in float32 until the end."""
+    knowledge: Knowledge
+    student: ModelFactory | None
+    """This is the model that the user named, for which the summary is made."""
+    write: "partial[Summary]"
+    """Given an environment and `settings`, it makes an unrefined summary."""
+    summary: Summary = field(init=False)
+    seconds: float = 0.0
+    manifest: Manifest = field(default_factory=Manifest)
+    history: dict[str, Any] = field(default_factory=dict)
+    """This is what happened in refinement."""
+
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        knowledge: Knowledge,
+        student: ModelFactory | None,
+        writer: Callable[..., Summary],
+    ) -> "Draft":
+        """Begin a draft, from the teachers that the plan names."""
+        own = knowledge.narrowed(plan.teachers, plan.settings.uses_checkpoints)
+        write = partial(writer, knowledge=knowledge.narrowed(plan.teachers))
+        return cls(plan, replace(plan.settings, precision="float32"), own, student, write)
+
+    def finish(self, env: Environment, notify: Notify) -> None:
+        """Round the summary as the plan asks, check it for copies, and give it its manifest."""
+        settings, summary, dataset = self.plan.settings, self.summary, env.dataset
+        teachers, pretrained = self.knowledge.teachers, self.student and self.student.pretrained
+        if settings.sized and not pretrained and (warning := coverage_warning(dataset, summary)):
+            notify(f"Warning: {warning}")
+        summary = summary.sparse(settings.top) if settings.top and not summary.top else summary
+        summary = summary.to("cpu", getattr(torch, settings.precision))
+        origin = Manifest.of(dataset.origin)
+        self.manifest = replace(
+            self.manifest,
+            data_hash=dataset.digest,
+            reading=origin.reading,
+            filters=origin.filters,
+            tokenizer=origin.tokenizer,
+            split=dataset.split,
+            source=SourceSize(**training_size(dataset)),
+            settings=asdict(settings),
+            teachers=[teacher.factory.architecture for teacher in teachers],
+            teacher_weights=[teacher.weight for teacher in teachers],
+            teacher_bytes=4 * teachers[0].factory.parameters,
+            teacher_recipe=teachers[0].trajectory.recipe,
+            brought_teachers=[each.factory.weights_digest for each in teachers if each.brought],
+            student=self.student.name if self.student and pretrained else None,
+            copied=copied_share(dataset, summary),
+            chance_matches=chance_matches(dataset, summary),
+            versions={"farzi": VERSION, "torch": str(torch.__version__)},
+        )
+        self.summary = replace(summary, provenance=self.manifest.as_provenance())
+
+
+def measure_teachers(executor: Executor, drafts: Sequence[Draft]) -> None:
+    """Score the teachers, and give rows whose length is not set the history that those use."""
+    env, jobs = executor.env, []
+    for draft in drafts:
+        teachers = [teacher.at_its_best for teacher in draft.knowledge.teachers]
+        call = partial(_measured, teachers=teachers, rows=draft.settings.follows_history)
+        jobs.append(Job(call, "teachers", 0))
+    for draft, (value, length) in zip(drafts, executor.run(jobs), strict=True):
+        scores = {"masked": env.masked, env.validation.metric: value}
+        draft.manifest = replace(draft.manifest, teachers_validation=scores)
+        draft.settings = draft.settings.in_rows(length) if length else draft.settings
+
+
+def write_starts(executor: Executor, drafts: Sequence[Draft], judge: ModelFactory) -> None:
+    """Write each unrefined summary, at the size that is given or at the one that suits `judge`."""
+    sized = [draft for draft in drafts if draft.settings.sized]
+    jobs = [
+        Job(
+            partial(_timed, write=partial(x.write, settings=x.settings.unrefined())),
+            x.plan.start.name,
+            x.settings.shape.events,
+        )
+        for x in sized
+    ]
+    for draft, result in zip(sized, executor.run(jobs), strict=True):
+        draft.summary, draft.seconds = result
+    # A student can follow no more of the labels than its own width holds.
+    rank, searches = min(max(judge.abilities.width, _LEAST_TOP_RANK), _MOST_TOP_RANK), {}
+    for draft in (draft for draft in drafts if not draft.settings.sized):
+        if (start := Plan(draft.settings, draft.plan.teachers).start) not in searches:
+            recipe = for_students(
+                draft.knowledge.teachers[0].trajectory.recipe, executor.env.dataset
+            )
+            write = partial(draft.write, most_rank=rank)
+            searches[start] = search_size(executor, write, start.settings, judge, recipe)
+        (draft.summary, _, draft.seconds), record = searches[start]
+        draft.settings = draft.settings.at_size(draft.summary.size)
+        draft.manifest = replace(draft.manifest, search=record)
+
+
+def _measured(
+    env: Environment, teachers: Sequence[Teacher], rows: bool
+) -> tuple[float, int | None]:
+    ensemble = Ensemble(teachers, env.device)
+    value, loss = env.validation.check(ensemble)
+    return value, max(_SHORTEST_ROW, history_used(ensemble, env.validation, loss)) if rows else None
+
+
+def _timed(env: Environment, write: "partial[Summary]") -> tuple[Summary, float]:
+    started = perf_counter()
+    return written(env, write), perf_counter() - started

@@ -1,0 +1,178 @@
+"""Choosing a summary's size, by training a student on larger and larger ones."""
+
+import math
+from functools import partial, reduce
+from itertools import product
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from farzi.config.distillation import Distillation
+from farzi.data.dataset import Dataset
+from farzi.data.sizes import MOST_EVENTS, Size
+from farzi.errors import require
+from farzi.jobs.environment import Environment
+from farzi.jobs.executor import Executor, Job
+from farzi.models.factory import ModelFactory
+from farzi.runtime.devices import CPU, memory_advice
+from farzi.scoring.evaluator import Evaluator
+from farzi.scoring.metrics import METRIC_NAMES, Check, share_of, signed
+from farzi.summary.recipe import LARGE_CATALOGUE, Recipe
+from farzi.summary.summary import Summary
+from farzi.training.batches import check_reads
+from farzi.training.fitting import CHECKS, validated
+from farzi.training.tuning import Option, full_data_options, lr_scales_of
+
+EVENT_SHARE, POSITIONS_A_TOKEN = 0.05, 4
+
+_SEED = 2
+_AT_ONCE = 3  # The largest of three sizes takes about as long as the other two.
+_FEWEST_POSITIONS, _HALVINGS_FOR_QUALITY = 32, 6
+
+
+class Attempt(NamedTuple):
+    """A summary of one size, with the validation scores of the student that it trained."""
+
+    summary: Summary
+    check: Check
+    seconds: float
+
+
+def most_positions(dataset: Dataset) -> int:
+    """Return the size that `auto` never passes."""
+    wanted = max(EVENT_SHARE * dataset.train_events, POSITIONS_A_TOKEN * dataset.vocabulary_size)
+    return min(int(wanted), MOST_EVENTS)
+
+
+def sizes_to_try(dataset: Dataset, length: int, quality: float | None) -> list[Size]:
+    """Return sizes that double up to the largest, from about a position a token.
+
+    For a large catalogue they begin at two, as even a small one then takes minutes to try. A
+    `quality` may be kept by far less, so they then begin lower.
+    """
+    most = most_positions(dataset)
+    halvings = int(math.log2(most / dataset.vocabulary_size))
+    halvings -= dataset.vocabulary_size >= LARGE_CATALOGUE
+    halvings = max(halvings, _HALVINGS_FOR_QUALITY) if quality else halvings
+    positions = [most >> n for n in range(halvings, 0, -1) if most >> n >= _FEWEST_POSITIONS]
+    length = min(length, most)
+    return list(dict.fromkeys(Size(max(1, n // length), length) for n in [*positions, most]))
+
+
+def batches_to_make(dataset: Dataset, settings: Distillation) -> int:
+    """Return about how many batches of jobs it takes to find a summary's size, and refine it."""
+    waves = math.ceil(len(sizes_to_try(dataset, 2, settings.quality)) / _AT_ONCE)
+    return (1 if settings.sized else waves) + bool(settings.quality) + settings.refined
+
+
+def search_size(
+    executor: Executor,
+    write: "partial[Summary]",
+    settings: Distillation,
+    judge: ModelFactory,
+    full_recipe: Recipe,
+) -> tuple[Attempt, dict[str, Any]]:
+    """Return the summary of the size that suits `judge`, and a record of the search.
+
+    `write(env, settings=...)` makes a summary. The attempt's time is that of the whole search.
+    """
+    quality, metric = settings.quality, executor.env.validation.metric
+    sizes = sizes_to_try(executor.env.dataset, settings.shape.length, quality)
+    full = _full_data_value(executor, judge, full_recipe) if quality else None
+
+    def enough(attempt: Attempt) -> bool:
+        return bool(quality and full and share_of(metric, attempt.check.value, full) >= quality)
+
+    def job(size: Size) -> Job:
+        call = partial(_attempt, write=partial(write, settings=settings.at_size(size)), judge=judge)
+        return Job(call, f"{judge.name} on {size}", size.events)
+
+    attempts: list[Attempt] = []
+    while left := sizes[len(attempts) :]:
+        attempts += executor.run([*map(job, left[: len(left) % _AT_ONCE or _AT_ONCE])])
+        best = reduce(lambda old, new: new if new.check.beats(old.check, metric) else old, attempts)
+        stalled = len(attempts) > 2 and all(best is not each for each in attempts[-2:])
+        if any(map(enough, attempts)) or (stalled and not quality):
+            break
+    chosen = next(filter(enough, attempts), best)
+    record = {
+        "student": judge.name,
+        "metric": metric,
+        "validation": {str(each.summary.size): each.check.value for each in attempts},
+        "full_data": full,
+        "quality": quality,
+        "reached": enough(chosen) if quality else None,
+    }
+    executor.notify(_described(chosen, record))
+    return chosen._replace(seconds=sum(each.seconds for each in attempts)), record
+
+
+def written(env: Environment, write: "partial[Summary]") -> Summary:
+    """Call a writer, and explain its two ways of failing."""
+    with memory_advice("the size"):
+        summary = write(env)
+    require(
+        all(tensor.isfinite().all() for tensor in summary.targets.tensors().values()),
+        "The teachers' predictions give no summary: they are not finite, or all the same.",
+    )
+    return summary
+
+
+def _attempt(env: Environment, write: "partial[Summary]", judge: ModelFactory) -> Attempt:
+    """Make a summary, and score the judge at the end of its recipe, at the best of the rates."""
+    started, scales = perf_counter(), lr_scales_of(judge)
+    summary, count = written(env.step(0, len(scales) + 1), write), len(scales) + 1
+    check_reads(summary, judge.abilities, judge.name)
+    checks = [
+        validated(env.step(n, count), [judge], Option(summary, summary.recipe).scaled(scale), _SEED)
+        for n, scale in enumerate(scales, 1)
+    ]
+    best = max(checks, key=lambda check: signed(env.validation.metric, check.value))
+    return Attempt(summary, best, perf_counter() - started)
+
+
+def _full_data_value(executor: Executor, judge: ModelFactory, recipe: Recipe) -> float:
+    """Return the judge's best validation score on the full data, tuned as `evaluate` tunes."""
+    options = product(full_data_options(recipe, judge), lr_scales_of(judge))
+    train = partial(validated, students=[judge], seed=_SEED, checks=CHECKS)
+    name = f"{judge.name} on the full data"
+    jobs = [Job(partial(train, option=option.scaled(scale)), name) for option, scale in options]
+    values = (float(value) for value, _ in executor.run(jobs, "students"))
+    return max(values, key=partial(signed, executor.env.validation.metric))
+
+
+def coverage_warning(dataset: Dataset, summary: Summary) -> str | None:
+    """Warn where over a tenth of validation histories end in a token that the summary lacks."""
+    if summary.tokens is None:
+        return None
+    last = Evaluator.for_checks(dataset, False, CPU).last_tokens()
+    covered = float(np.isin(last, summary.input_tokens().numpy()).mean())
+    if covered >= 0.9:
+        return None
+    places = np.argsort(np.argsort(-dataset.train_counts, kind="stable"))[last]
+    # Repeats and, in text, common words take some of the positions.
+    spare = 2 if dataset.corpus.kind == "text" else 1.1 / (1 - min(dataset.repeat_share, 0.9))
+    length = summary.size.length
+    size = Size(math.ceil(spare * (np.quantile(places, 0.99) + 1) / length), length)
+    return (
+        f"Only {covered:.0%} of validation histories end in a token that the summary has as an "
+        "input, and a model with an output layer of its own learns to read no other. "
+        f"With generated inputs, {size} would do, or leave the size to auto."
+    )
+
+
+def _described(chosen: Attempt, record: dict[str, Any]) -> str:
+    metric, full = record["metric"], record["full_data"]
+    scores = ", ".join(f"{value:.2f} at {size}" for size, value in record["validation"].items())
+    text = (
+        f"Chose the size {chosen.summary.size}, in sequences x events. A trial model's validation "
+        f"{METRIC_NAMES[metric]} was {scores}"
+    )
+    if full is None:
+        return f"{text}."
+    text += f"; on the full data it was {full:.2f}."
+    share, wanted = share_of(metric, chosen.check.value, full), record["quality"]
+    if record["reached"]:
+        return f"{text} This is the smallest that keeps {wanted:.1%}: it keeps {share:.1%}."
+    return f"Warning: no size keeps {wanted:.1%} of the quality; the best keeps {share:.1%}. {text}"

@@ -1,0 +1,1 @@
+"""Training students on a summary and on its baselines, and the verdict."""

@@ -1,0 +1,165 @@
+"""Training students on summaries and on their baselines, with the same effort for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from farzi.config.sections import Evaluate, Student
+from farzi.config.tree import Config
+from farzi.data.dataset import Dataset, Part
+from farzi.errors import require
+from farzi.evaluation.baselines import Subject, baselines_of, full_data_subject, under_own_recipe
+from farzi.evaluation.students import PARTS, Outcome, scores_of, train_student
+from farzi.jobs.environment import Environment
+from farzi.jobs.executor import Executor, Job
+from farzi.loading import load_model
+from farzi.models.architecture import usual_student
+from farzi.models.factory import ModelFactory
+from farzi.runtime.devices import CPU
+from farzi.scoring.evaluator import Evaluator
+from farzi.scoring.metrics import Scores
+from farzi.scoring.rules import Rules, beats_popularity
+from farzi.summary.recipe import Recipe
+from farzi.summary.summary import Summary
+from farzi.teachers.defaults import default_recipe, for_students
+from farzi.training.batches import check_reads
+from farzi.training.tuning import lr_scales_of
+
+_BASELINE_SCALE = 3
+_STEP_POSITIONS = 400  # A step's fixed cost is about that of this many positions.
+
+
+class Trial(NamedTuple):
+    """One student on one subject."""
+
+    subject: Subject
+    student: Student
+    model: ModelFactory
+    seed: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """All that an evaluation measured."""
+
+    outcomes: list[tuple[Trial, Outcome]]
+    rules: dict[Part, dict[str, Scores]]
+    """These are the scores of the rules that need no training."""
+    untouched: list[tuple[Student, dict[Part, Scores]]]
+    """These are the scores, before any step, of the students that came trained."""
+
+
+def compare(
+    executor: Executor, config: Config, summaries: Sequence[Subject], later: bool = False
+) -> Comparison:
+    """Train and score each student on the full data, the summaries and their baselines.
+
+    `later` says that the data is not the summaries' source.
+    """
+    env, settings, manifest = executor.env, config.evaluate, summaries[0].summary.manifest
+    usual = Recipe.for_data(env.dataset.train_events, env.dataset.vocabulary_size)
+    recipe = for_students(manifest.teacher_recipe or usual, env.dataset)
+    if later:  # The teachers' steps were for another amount of data.
+        recipe = replace(recipe, steps=default_recipe(env.dataset).steps)
+    recipe = settings.full_recipe.over(usual) if settings.full_recipe else recipe
+    longest = max(recipe.context, *(each.summary.recipe.context for each in summaries))
+    default = Student(manifest.student or usual_student(env.dataset.corpus.kind).name)
+
+    trials, untouched = [], []
+    for student in settings.students or [default]:
+        model = load_model(env, student, longest)
+        subjects = _subjects(env.dataset, config, student, model, summaries, recipe)
+        trials += [
+            Trial(x, student, model, n) for x, n in product(subjects, dict.fromkeys(settings.seeds))
+        ]
+        if scores := _untouched(executor, model, subjects[0].options[0].recipe.context):
+            untouched.append((student, scores))
+    outcomes = train_students(executor, trials, settings)
+    return Comparison([*zip(trials, outcomes, strict=True)], score_rules(env), untouched)
+
+
+def train_students(
+    executor: Executor, trials: Sequence[Trial], settings: Evaluate
+) -> list[Outcome]:
+    """Tune and score the students that the cache does not have already."""
+    executor.stages.expect(1.0, 1)
+    jobs = [_job(trial, settings) for trial in trials]
+    return [*map(Outcome.from_tree, executor.run(jobs, "students"))]
+
+
+def score_rules(env: Environment) -> dict[Part, dict[str, Scores]]:
+    """Score the rules that need no training, on both parts."""
+    rules, env = Rules(env.dataset, env.masked), replace(env, device=CPU)
+    return {part: rules.score(env.evaluator(part)) for part in PARTS}
+
+
+def coverage(dataset: Dataset, summary: Summary) -> float:
+    """Return the share of test histories that end in a token which the summary has as an input."""
+    last = Evaluator(dataset, "test", False, CPU).last_tokens()
+    return float(np.isin(last, summary.input_tokens().cpu().numpy()).mean())
+
+
+def _subjects(
+    dataset: Dataset,
+    config: Config,
+    student: Student,
+    model: ModelFactory,
+    summaries: Sequence[Subject],
+    recipe: Recipe,
+) -> list[Subject]:
+    """Return the full data, and the summaries and baselines that the student's limits allow."""
+    searched = {each.columns["size"] for each in summaries if each.summary.manifest.search}
+
+    def allowed(subject: Subject) -> bool:
+        method, size = subject.columns["method"], subject.columns["size"]
+        sizes = [size, "auto"] if size in searched else [size]
+        return student.trains_on(method, sizes, subject.columns.get("rank"))
+
+    own = [*filter(allowed, summaries)]
+    for summary in (each.summary for each in own):
+        check_reads(summary, model.abilities, model.name)
+        require(  # Pretrained weights are public, and the untouched model is a baseline.
+            model.pretrained or model.weights_digest not in summary.manifest.brought_teachers,
+            f"The student {model.name} has the weights of the summary's teacher, so its score "
+            "would say nothing of the summary. Give a function make(tokens) that makes a new one.",
+        )
+    if model.pretrained and own:
+        groups = [under_own_recipe(dataset, each, config) for each in own]
+        full = max((group[0] for group in groups), key=lambda each: each.columns["cost"])
+        baselines = [each for group in groups for each in group[1:]]
+    else:
+        full = full_data_subject(dataset, recipe, model)
+        baselines = baselines_of(dataset, own, recipe, config)
+    return [full, *own, *{each.name: each for each in filter(allowed, baselines)}.values()]
+
+
+def _untouched(executor: Executor, model: ModelFactory, context: int) -> dict[Part, Scores] | None:
+    """Score a student before any training, if it starts from weights that know this data."""
+    if not model.fixed_weights:
+        return None
+    env, built = executor.env, model.build(context, 0, executor.env.device)
+    if model.pretrained:
+        executor.notify(f"Scoring {model.name} as it is, before any training.")
+    elif not beats_popularity(env.validation.score(built), env.validation):
+        return None
+    return scores_of(env, built)
+
+
+def _job(trial: Trial, settings: Evaluate) -> Job:
+    subject, student, model, seed = trial
+    scales = [*(settings.lr_scales or lr_scales_of(model))]
+    if subject.baseline and len(scales) == 1:
+        scales.append(_BASELINE_SCALE * scales[0])
+    if model.pretrained:  # A check would take as long as its whole training.
+        settings = replace(settings, checks=1, collapse=None)
+    options = [option.scaled(student.lr_scale) for option in subject.options]
+    call = partial(train_student, factory=model, options=options, lr_scales=scales, seed=seed)
+    call = partial(call, checks=settings.checks, collapse=settings.collapse)
+    positions = subject.columns["cost"] + _STEP_POSITIONS * options[0].recipe.steps
+    cost = positions * model.parameters * (len(options) + len(scales) - 1)
+    data = "the full data" if subject.name == "full" else subject.name
+    return Job(call, f"{student.label} on {data}", cost)

@@ -1,0 +1,1 @@
+"""Running trainings side by side, each at most once."""

@@ -1,0 +1,1 @@
+"""All that concerns a pretrained language model, named `hf:NAME`."""

@@ -1,0 +1,1 @@
+"""Improving a summary by meta-gradients."""

@@ -1,0 +1,95 @@
+"""What a summary says of its making. Nothing in it names the source or tells of one user."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from farzi.data.filters import Filters
+from farzi.data.reading import Reading
+from farzi.errors import FarziError
+from farzi.models.architecture import Architecture, is_pretrained
+from farzi.runtime.settings import checked
+from farzi.summary.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class SourceSize:
+    """The size of the training data. Its bytes are those of packed tokens."""
+
+    sequences: int = 0
+    events: int = 0
+    bytes: int = 0
+
+
+@dataclass(frozen=True)
+class ChanceMatches:
+    """How often runs of `length` occur in the training data: the summary's, and other users'."""
+
+    length: int
+    summary: float
+    held_out: float | None
+
+
+@dataclass(frozen=True)
+class TokenizerIdentity:
+    """A pretrained tokenizer: its name, a hash that only a like one shares, and its decoder."""
+
+    name: str
+    hash: str
+    decoder: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A summary's `provenance`, with types. A summary made by hand may lack any of it."""
+
+    data_hash: str | None = None
+    reading: Reading = field(default_factory=Reading)
+    filters: Filters = field(default_factory=Filters)
+    split: dict[str, Any] = field(default_factory=dict)
+    source: SourceSize | None = None
+    tokenizer: TokenizerIdentity | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    teachers: list[Architecture] = field(default_factory=list)
+    teacher_weights: list[float] = field(default_factory=list)
+    teacher_bytes: int | None = None
+    teacher_recipe: Recipe | None = None
+    teachers_validation: dict[str, Any] = field(default_factory=dict)
+    brought_teachers: list[str] = field(default_factory=list)
+    """These are hashes of the weights of the teachers that the user trained."""
+    student: str | None = None
+    """This is the pretrained language model that the summary was written for."""
+    copied: float | None = None
+    chance_matches: ChanceMatches | None = None
+    search: dict[str, Any] | None = None
+    refinement: dict[str, Any] | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, provenance: dict[str, Any]) -> "Manifest":
+        """Read the provenance of a summary of any release."""
+        try:
+            manifest: Manifest = checked("provenance", _upgraded(provenance), cls, stored=True)
+        except FarziError as error:
+            raise FarziError(f"The summary's provenance cannot be read: {error}") from None
+        # A file that names a module must not get it imported.
+        return manifest if is_pretrained(manifest.student) else replace(manifest, student=None)
+
+    def as_provenance(self) -> dict[str, Any]:
+        """Return it as a summary stores it."""
+        return {key: value for key, value in asdict(self).items() if value is not None}
+
+
+_RELEASED: dict[str, dict[str, Any]] = {
+    "reading": {"missing": "", "keep_duplicates": True},
+    "filters": {"min_users": 1},
+    "settings": {"inputs": "real"},
+}
+"""This is how summaries were made before each of these settings was stored."""
+
+
+def _upgraded(provenance: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _RELEASED.get(key, {}) | value if isinstance(value, dict) else value
+        for key, value in provenance.items()
+        if value is not None
+    }

@@ -1,0 +1,65 @@
+"""How a model is trained."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from farzi.runtime.settings import Count, Fraction, Natural, NotNegative, Positive, Settings
+
+LARGE_CATALOGUE = 20_000
+"""From this many tokens on, a step scores a sample of them by default, and updates rows in use."""
+
+Schedule = Literal["cosine", "constant", "short"]
+
+_CANDIDATES, _WARM_UP_STEPS = 4096, 4
+
+
+@dataclass(frozen=True)
+class Recipe(Settings):
+    """The settings of a training with AdamW. A summary stores the one that suits it.
+
+    Args:
+        steps: the number of optimiser steps.
+        lr: the highest learning rate.
+        schedule: whether the rate falls to zero along a cosine, or is constant. `short` suits a
+            training of few steps: the rate rises for four, holds until halfway and falls along a
+            line, and Adam has the shorter memory of `betas`.
+        weight_decay: AdamW's, for every weight.
+        batch_events: a batch is as many whole rows as fit in this many positions.
+        context: the most events that the model reads at once.
+        candidates: a step scores only this many sampled tokens, or all of them if it is 0.
+        dropout_scale: the share of the model's own dropout to use.
+    """
+
+    steps: Count = 1000
+    lr: Positive = 0.01
+    schedule: Schedule = "cosine"
+    weight_decay: NotNegative = 0.1
+    batch_events: Count = 1600
+    context: Count = 50
+    candidates: Natural = 0
+    dropout_scale: Fraction = 1.0
+
+    @classmethod
+    def for_data(cls, events: int, vocabulary: int = 0) -> "Recipe":
+        """Return the recipe for real data: 16 passes over up to 100,000 events, fewer over more."""
+        steps = min(events / 100, 1000 * math.sqrt(events / 100_000))
+        return cls(max(100, 50 * round(steps / 50)), candidates=default_candidates(vocabulary))
+
+    @property
+    def betas(self) -> tuple[float, float]:
+        """Return AdamW's, which are PyTorch's own unless the schedule is `short`."""
+        return (0.8, 0.95) if self.schedule == "short" else (0.9, 0.999)
+
+    def rate(self, step: int) -> float:
+        """Return the learning rate at `step`, counting from 0."""
+        if self.schedule == "constant":
+            return self.lr
+        if self.schedule == "short":
+            return self.lr * min((step + 1) / _WARM_UP_STEPS, 1, 2 * (1 - step / self.steps))
+        return self.lr * (1 + math.cos(math.pi * step / self.steps)) / 2
+
+
+def default_candidates(vocabulary: int) -> int:
+    """Return how many tokens a step scores where that is not set. 0 means all of them."""
+    return _CANDIDATES if vocabulary >= LARGE_CATALOGUE else 0

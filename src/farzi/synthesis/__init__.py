@@ -1,1 +1,0 @@
-"""Making a summary: its inputs, its start, and its refinement by meta-gradients."""

@@ -1,0 +1,1 @@
+"""What is learnt from real events: the teachers, and the items' statistics."""
