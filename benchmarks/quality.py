@@ -22,7 +22,7 @@ from farzi.evaluation.baselines import Subject, baselines_of, full_data_subject,
 from farzi.evaluation.comparison import Trial, score_rules, train_students
 from farzi.evaluation.sources import source_of
 from farzi.jobs.executor import Executor
-from farzi.loading import load_model
+from farzi.loading.models import load_model
 from farzi.runtime.files import write_json
 from farzi.runtime.progress import silent
 from farzi.teachers.defaults import default_recipe, dropout_for_density, for_students

@@ -22,15 +22,9 @@ from farzi.workspace.stage import Stage
 
 def run(stage: Stage) -> None:
     """Write the tables of results, and what the report needs to know of the data."""
-    env, folder, teachers = (
-        stage.executor.env,
-        stage.data("evaluation"),
-        load_knowledge(stage).teachers,
-    )
-    found, records = (
-        compare(stage.executor, stage.config, [*_summaries(stage)]),
-        Records(env.dataset, env.masked),
-    )
+    env, folder = stage.executor.env, stage.data("evaluation")
+    found = compare(stage.executor, stage.config, [*_summaries(stage)])
+    teachers, records = load_knowledge(stage).teachers, Records(env.dataset, env.masked)
     say("Scoring the teachers.")
     records.add_comparison(found)
     _add_teachers(stage, records, teachers)
@@ -43,11 +37,8 @@ def run(stage: Stage) -> None:
         "device": "cuda" if stage.cluster and stage.config.runtime.gpus else env.device.type,
     }
     records.save(folder, about)
-    _log_students(
-        stage,
-        found,
-        choose_summary(Results.load(folder).leading("validation"), stage.config.report.share),
-    )
+    chosen = choose_summary(Results.load(folder).leading("validation"), stage.config.report.share)
+    _log_students(stage, found, chosen)
 
 
 def _summaries(stage: Stage) -> Iterator[Subject]:

@@ -2,7 +2,7 @@
 
 from farzi.data.sources import SOURCES
 from farzi.data.store import save_dataset
-from farzi.loading import load_data
+from farzi.loading.data import load_data
 from farzi.runtime.console import say
 from farzi.workspace.layout import input_paths
 from farzi.workspace.stage import Stage

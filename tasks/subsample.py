@@ -8,9 +8,8 @@ from farzi.workspace.stage import Stage
 def run(stage: Stage) -> None:
     """Write the cut."""
     settings, dataset = stage.config.subsample, load_dataset(stage.data("ingested"))
-    save_cut(
-        dataset := cut_training_data(dataset, settings.share, settings.seed), stage.data("cut")
-    )
+    dataset = cut_training_data(dataset, settings.share, settings.seed)
+    save_cut(dataset, stage.data("cut"))
     if b"baselines.parquet" in (stage.workspace.root / "dvc.yaml").read_bytes():
         write_table(stage.data("baselines.parquet"), {})  # A released workspace lists it.
     tags = {"data_hash": dataset.digest}

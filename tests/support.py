@@ -13,7 +13,7 @@ from farzi.data.vocabulary import Vocabulary
 from farzi.evaluation.students import Outcome, train_student
 from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor
-from farzi.loading import load_model
+from farzi.loading.models import load_model
 from farzi.method import summarise
 from farzi.refine.refinement import History
 from farzi.runtime.devices import CPU

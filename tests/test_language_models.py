@@ -14,8 +14,8 @@ import farzi
 from farzi.config.options import config_from
 from farzi.language import writing
 from farzi.language.hub import folder_of, model_config
-from farzi.language.passages import model_tokenizer
-from farzi.loading import load_data
+from farzi.language.tokenizer import model_tokenizer
+from farzi.loading.data import load_data
 from farzi.runtime.devices import CPU
 from farzi.runtime.memory import Allowance
 from farzi.training.loop import Trainer

@@ -19,7 +19,7 @@ from farzi.errors import FarziError
 from farzi.evaluation.result import judge
 from farzi.evaluation.sources import data_to_score, source_of
 from farzi.jobs.executor import Executor
-from farzi.loading import load_data
+from farzi.loading.data import load_data
 from farzi.method import distill_summary
 from farzi.models.factory import ModelSource
 from farzi.privacy.membership import audit_twin
@@ -93,10 +93,8 @@ def distill(
         >>> summary.events, summary.rank
         (200, 16)
     """
-    settings |= {
-        "size": size,
-        "method": method or (settings.get("refinement") and "farzi-labelled"),
-    }
+    method = method or (settings.get("refinement") and "farzi-labelled")
+    settings |= {"size": size, "method": method}
     settings |= {"teacher_count": teacher_count, "teacher_steps": teacher_steps, "seed": seed}
     settings |= {"reading": reading, "filters": filters, "split": split, "mask_seen": mask_seen}
     config = config_from(
@@ -149,9 +147,8 @@ def evaluate(
         `full_data` and each of `baselines` are stopped where validation was best, and
         `recipe_metrics` are from the end of the summary's recipe. `coverage` is the share of test
         histories that end in a token which the summary has as an input, and `copied` is the share
-        of its rows that copy one user's events. `later_log` counts what of a
-        later log could not be scored. `cost` is steps times
-        positions a step. `validation` has the headline metric of the summary's teachers too.
+        of its rows that copy one user's events. `later_log` counts what of a later log could not be
+        scored. `cost` is steps times positions a step. `validation` has the teachers' score too.
 
     Example:
         >>> result = farzi.evaluate(summary, "clicks.csv", student="gru")
@@ -165,14 +162,9 @@ def evaluate(
     options = {"seed": seed, "mask_seen": mask_seen, "reading": reading, "cache": cache}
     config = config_from(None, student, numbering, device=device, workers=workers, **options)
     dataset, later = data_to_score(loaded, data, config.ingest.reading, notify)
-    size = (
-        file_bytes(loaded)
-        if isinstance(summary, Summary)
-        else Path(summary).expanduser().stat().st_size
-    )
-    result = judge(
-        _executor(dataset, config, progress, notify, snapshots), config, loaded, later, size
-    )
+    stored = not isinstance(summary, Summary) and Path(summary).expanduser().stat().st_size
+    executor = _executor(dataset, config, progress, notify, snapshots)
+    result = judge(executor, config, loaded, later, stored or file_bytes(loaded))
     progress(1.0)
     return result
 

@@ -16,7 +16,7 @@ from farzi.distillation.labels import label
 from farzi.distillation.sizing import batches_to_make
 from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor
-from farzi.loading import load_model
+from farzi.loading.models import load_model
 from farzi.models.factory import ModelFactory
 from farzi.refine.drafts import refine_all, shorten_rows
 from farzi.refine.objectives import Objective, StudentWindows, WholeTrainings

@@ -66,7 +66,7 @@ def test_exact_duplicates_count_once_and_other_rows_stay(tmp_path, kind):
         (write or part.to_json)(tmp_path / f"{name}.{kind}", index=False, **options)
     assert sequences_of(tmp_path) == {"u": list("ABBBC")}
     assert "an exact duplicate: 3" in notes_of(tmp_path)
-    assert "Ignored the columns kind" in notes_of(tmp_path)
+    assert "Ignored these columns: kind" in notes_of(tmp_path)
     assert len(sequences_of(tmp_path, keep_duplicates=True)["u"]) == 8
     assert len(sequences_of(tmp_path, time="none")["u"]) == 8
 

@@ -132,7 +132,7 @@ def test_wrong_parameters_are_refused_before_any_work(server, workspace):
     assert request(server, "farzi-evaluate/evaluate", summary="s", seeds=["one"]).status_code == 409
     assert request(server, "farzi-sweep/sweep", grid={"distill.rank": 8}).status_code == 409
     state = Run(server, "farzi-sweep/sweep", grid={"distill.rank": [4, -1]}, name="wrong").end()
-    assert (state["type"], "distill.rank: " in state["message"]) == ("FAILED", True)
+    assert (state["type"], "distill.rank must be" in state["message"]) == ("FAILED", True)
     assert not [*workspace.root.glob("runs/wrong*")]
 
 
@@ -146,7 +146,7 @@ def test_a_killed_stage_is_retried_and_a_cancelled_one_leaves_nothing(server, wo
             if process.cmdline()[-2:] == ["farzi.tasks", "teachers"]:
                 process.kill()
     eventually(
-        lambda: any("going on from" in line["message"] for line in run.find("logs")), 180, 0.5
+        lambda: any("Going on from" in line["message"] for line in run.find("logs")), 180, 0.5
     )
     server.post(f"/api/flow_runs/{run.id}/set_state", json={"state": {"type": "CANCELLING"}})
     assert run.end()["type"] == "CANCELLED"

@@ -9,16 +9,15 @@ from farzi import FarziError, Reading
 from farzi.config.plans import plans_of, variant_of
 from farzi.config.tree import Config
 from farzi.runtime.settings import merged
-from farzi.training.fitting import validated
 from farzi.workspace import fingerprints as fingerprint
 from farzi.workspace.layout import Workspace
-from farzi.workspace.parameters import load_config, read_yaml
+from farzi.workspace.parameters import config_of, load_config, read_yaml
 
 ROOT = Workspace(Path(__file__).parents[2])
 
 
 def changed(**changes):
-    return validated(merged(read_yaml(ROOT.parameters), changes), "params.yaml")
+    return config_of(merged(read_yaml(ROOT.parameters), changes), "params.yaml")
 
 
 def test_params_yaml_shows_the_defaults_of_the_code():
@@ -27,7 +26,7 @@ def test_params_yaml_shows_the_defaults_of_the_code():
         "distill": {"summaries": shipped.distill.summaries},
         "evaluate": {"students": shipped.evaluate.students},
     }
-    assert Config.model_validate(lists) == shipped
+    assert Config.of(lists) == shipped
 
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in (ROOT.root / "presets").iterdir()))
@@ -45,15 +44,19 @@ def test_every_preset_is_valid(preset):
             r"distill\.refinement\.setps .* Did you mean distill.refinement.steps",
         ),
         ("teachers.rank", 8, r"teachers\.rank is not a setting\. Did you mean distill.rank"),
-        ("distill.recipe.schedule", "linear", r"distill\.recipe\.schedule: .*'short'.*'linear'"),
-        ("teachers.recipe.lr", -1, r"teachers\.recipe: lr must be above 0"),
-        ("teachers.count", "many", r"teachers\.count: .*integer.*'many'"),
+        (
+            "distill.recipe.schedule",
+            "linear",
+            r"distill\.recipe\.schedule must be .*short.*'linear'",
+        ),
+        ("teachers.recipe.lr", -1, r"teachers\.recipe\.lr must be above 0"),
+        ("teachers.count", "many", r"teachers\.count must be a whole number.*'many'"),
         ("evaluate.students", [{"name": "lstm"}], r"evaluate\.students\.0: Unknown model 'lstm'"),
         ("evaluate.students.0.width", 8, "students is a list"),
         (
             "distill.summaries",
             [{"method": "farzi", "sizes": ["big"]}],
-            r"summaries\.0\.sizes\.0: .*50x50",
+            r"summaries\.0: .*50x50",
         ),
         (
             "distill.summaries",
@@ -91,7 +94,7 @@ def test_entries_expand_to_plans_that_share_their_starts():
     config, names = changed(**{"distill.summaries": entries}), ["sasrec"] * 2
     plans = [
         (p.settings.method, p.settings.seed, variant_of(p, config, names))
-        for p in plans_of(config.distill, names)
+        for p in dict.fromkeys(x for y in plans_of(config.distill, names) for x in (y.start, y))
     ]
     assert plans == [
         ("tied-start", 0, ""),
@@ -106,12 +109,11 @@ def test_entries_expand_to_plans_that_share_their_starts():
 @pytest.mark.parametrize(
     ("module", "addition", "stages"),
     [
-        ("synthesis/refinement.py", "x = 1", {"distill"}),
-        ("losses/kernels.py", "x = 1", {"teachers", "distill", "evaluate", "report"}),
+        ("evaluation/baselines.py", "x = 1", {"evaluate"}),
         ("losses/kernels.py", "x = 1", {"teachers", "distill", "evaluate", "report"}),
         ("training/loop.py", "x = 1", {"teachers", "distill", "evaluate"}),
-        ("ridge/algebra.py", "x = 1", set()),
-        ("scoring/collapse.py", "x = 1", {"evaluate"}),
+        ("research/ridge/algebra.py", "x = 1", set()),
+        ("research/collapse.py", "x = 1", {"evaluate"}),
         ("data/readers/formats.py", "x = 1", {"ingest"}),
         ("report/page.html", "x", {"report"}),
         ("losses/kernels.py", '# A comment.\n"""A docstring."""', set()),

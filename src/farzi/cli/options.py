@@ -32,9 +32,9 @@ Numbering = Annotated[
 READING = [each.name for each in fields(Reading)]
 _FLAGS = {"day_first": "--day-first/--month-first", "split_method": "--split"}
 _HELP = {  # These keys' own descriptions rest on the section around them.
-    "teacher_count": "how many teachers to train of each model, or of the default mix.",
-    "teacher_steps": "each teacher's steps; by default, to suit the data. 0 skips tuning hf:NAME.",
-    "outer_steps": "the steps of refinement; by default, as many as raise validation scores.",
+    "teacher_count": "How many teachers to train of each model, or of the default mix.",
+    "teacher_steps": "Each teacher's steps; by default, to suit the data. 0 skips tuning hf:NAME.",
+    "outer_steps": "The steps of refinement; by default, as many as raise validation scores.",
 }
 
 
@@ -61,18 +61,21 @@ def with_settings(panels: dict[str, list[str]]) -> Callable[[Command], Command]:
     return decorate
 
 
+def help_of(settings: type, name: str) -> str:
+    """Return what a class's docstring says of one setting, as an option's help."""
+    text = described_arguments(settings).get(name, "").replace("`", "")
+    return text[:1].upper() + text[1:]
+
+
 def _option(name: str, panel: str) -> inspect.Parameter:
     owner, field = dict(setting_keys())[KEYS[name]], KEYS[name].rpartition(".")[2]
     kinds = [x for x in options_of(annotations(owner)[field]) if x is not NoneType]
     kinds = [get_args(x)[0] if get_origin(x) is Annotated else x for x in kinds]
     kind = kinds[0] if len(kinds) == 1 or kinds[0] is bool else str
-    text, default = (
-        _HELP.get(name) or described_arguments(owner).get(field, ""),
-        getattr(owner, field),
-    )
+    default = getattr(owner, field)
     option = typer.Option(
         *[_FLAGS[name]] if name in _FLAGS else [],
-        help=(text[:1].upper() + text[1:]).replace("`", ""),
+        help=_HELP.get(name) or help_of(owner, field),
         show_default=False if default is None or kind is bool else str(default),
         rich_help_panel=panel,
     )

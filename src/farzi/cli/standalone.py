@@ -31,7 +31,7 @@ def inspect(
     require(not (as_json and sequences), "Give --json or --sequences, not both.")
     reading, documents = reading_of(options), None
     if is_pretrained(reading.tokenizer):
-        from farzi.language.passages import model_tokenizer
+        from farzi.language.tokenizer import model_tokenizer
 
         documents = model_tokenizer(reading.tokenizer).split
     corpus, findings = read_corpus(files, reading, documents)

@@ -1,16 +1,18 @@
 """The command for labelled vectors."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from farzi.cli.options import Json, Seed, check_output, number_or_auto
+from farzi.cli.options import Json, Seed, check_output, help_of, number_or_auto
 from farzi.config.ridge import FeatureSettings, Kind, Mode
 from farzi.runtime.console import say
 from farzi.runtime.files import to_json
 
-_FEATURES = "Features"
+
+def _feature(name: str) -> Any:
+    return typer.Option(help=help_of(FeatureSettings, name), rich_help_panel="Features")
 
 
 def ridge(
@@ -26,14 +28,14 @@ def ridge(
     alpha: Annotated[str, typer.Option(help="The full-data regulariser, or auto.")] = "1.0",
     distilled_alpha: Annotated[float, typer.Option(min=0, help="The one to refit with.")] = 0.0,
     tolerance: Annotated[float, typer.Option(min=0, help="The largest weight error.")] = 1e-6,
-    features: Annotated[Kind, typer.Option(rich_help_panel=_FEATURES)] = "linear",
-    width: Annotated[int | None, typer.Option(rich_help_panel=_FEATURES)] = None,
-    depth: Annotated[int | None, typer.Option(rich_help_panel=_FEATURES)] = None,
-    slope: Annotated[float, typer.Option(rich_help_panel=_FEATURES)] = FeatureSettings.slope,
-    bandwidth: Annotated[float | None, typer.Option(rich_help_panel=_FEATURES)] = None,
-    kernel: Annotated[int, typer.Option(rich_help_panel=_FEATURES)] = FeatureSettings.kernel,
-    stride: Annotated[int, typer.Option(rich_help_panel=_FEATURES)] = FeatureSettings.stride,
-    channels: Annotated[int, typer.Option(rich_help_panel=_FEATURES)] = FeatureSettings.channels,
+    features: Annotated[Kind, _feature("kind")] = "linear",
+    width: Annotated[int | None, _feature("width")] = None,
+    depth: Annotated[int | None, _feature("depth")] = None,
+    slope: Annotated[float, _feature("slope")] = FeatureSettings.slope,
+    bandwidth: Annotated[float | None, _feature("bandwidth")] = None,
+    kernel: Annotated[int, _feature("kernel")] = FeatureSettings.kernel,
+    stride: Annotated[int, _feature("stride")] = FeatureSettings.stride,
+    channels: Annotated[int, _feature("channels")] = FeatureSettings.channels,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:

@@ -159,7 +159,7 @@ class Distillation(Settings):
     """One summary to make.
 
     Args:
-        method: `soft-label` stops at the teachers' labels, and `farzi-labelled` refines them.
+        method: with `soft-label` the targets are the teachers'; `farzi-labelled` refines them.
             `auto` refines if the size, `student_steps` or `refinement` is given. The others are for
             research.
         size: sequences by length, such as `50x50`. `auto` grows while validation scores rise.
@@ -167,11 +167,11 @@ class Distillation(Settings):
         rank: the rank of the targets' factors, which sets the bytes; a number or `auto`. By default
             32, or chosen with the size.
         temperature: what the stored logits are divided by.
-        precision: `float16` takes half the bytes, and `int8` about a quarter.
+        precision: with `float16` the file is half as large, and with `int8` about a quarter.
         start: `random` starts from noise, as in the paper.
         recipe: how students train on the summary.
         refinement: how the summary is improved by meta-gradients.
-        inputs: `generated` by the teachers, or `real` users' events.
+        inputs: whether they are `generated` by the teachers, or `real` users' events.
         quality: take the smallest size that keeps this share of the full data's score, as 0.98.
         student_steps: refine for a student that takes only this many steps.
         top: keep only this many likeliest tokens of each target; 64 with `hf:NAME`.
@@ -241,7 +241,6 @@ class Distillation(Settings):
 
     @property
     def form(self) -> Form:
-        """Return the form that the method makes."""
         return FORMS[self.method]
 
     @property

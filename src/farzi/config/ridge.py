@@ -35,8 +35,8 @@ class FeatureSettings(Settings):
         slope: LeakyReLU's slope below zero.
         bandwidth: the width of the Fourier features' kernel; by default the inputs' spread.
         kernel: the size of a convolution's kernel.
-        stride: its stride.
-        channels: its number of channels.
+        stride: that kernel's stride.
+        channels: its number of output channels.
     """
 
     kind: Kind = "linear"

@@ -57,7 +57,6 @@ class Corpus:
         return np.diff(self.offsets)
 
     def sequence(self, index: int) -> Integers:
-        """Return one sequence's tokens."""
         return self.tokens[self.offsets[index] : self.offsets[index + 1]]
 
     def keeping(self, kept: NDArray[np.bool_]) -> "Corpus":
@@ -101,7 +100,6 @@ class Dataset:
 
     @property
     def train_events(self) -> int:
-        """Return the number of events in the training data."""
         return int(self.train_end.sum())
 
     @cached_property

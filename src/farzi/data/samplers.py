@@ -55,7 +55,6 @@ class WindowSampler:
 
     @property
     def mean_length(self) -> float:
-        """Return the mean number of events in a window."""
         return self._events / self.windows_a_pass
 
     def draw(self, count: int, random: np.random.Generator) -> Windows:

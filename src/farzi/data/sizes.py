@@ -35,7 +35,6 @@ class Size(NamedTuple):
 
     @property
     def events(self) -> int:
-        """Return the number of positions."""
         return self.sequences * self.length
 
     def __str__(self) -> str:

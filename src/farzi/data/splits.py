@@ -17,9 +17,8 @@ class Split(Settings):
     """How to hold out validation and test events.
 
     Args:
-        method: `last-event` holds out the last two events of each sequence of three or more. `user`
-            holds out whole sequences. `time` holds out the latest events of the whole log. `auto`
-            is `user` for text, and else `last-event`.
+        method: what to hold out: each sequence's last two events (`last-event`), whole sequences
+            (`user`, the default for text), or the log's latest events (`time`).
         validation: the share of users or of events for validation, with `user` and `time`.
         test: the same for test.
         seed: fixes the users that are held out.

@@ -114,12 +114,10 @@ class FirstOrderOnly(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, gradient: Tensor, *inputs: Tensor) -> Tensor:
-        """Return the gradient."""
         return gradient.clone()
 
     @staticmethod
     def backward(ctx: Any, *_: Tensor) -> None:
-        """Refuse."""
         raise FarziError("A meta-gradient can be differentiated only with adjoint='unrolled'.")
 
 

@@ -62,7 +62,6 @@ class Stepper:
 
     @property
     def steps(self) -> int:
-        """Return the number of steps in this run."""
         return len(self.rates)
 
     def inputs(self) -> list[Tensor]:
@@ -117,7 +116,6 @@ class Stepper:
         return self._where_used(step, following, vectors)
 
     def earlier_weights(self, vectors: Vectors, step: int) -> Tensor:
-        """Undo a step on the weights."""
         weights = self.optimizer.earlier_weights(vectors, self._rate(step), self._count(step))
         return self._where_used(step, (weights,), vectors[:1])[0]
 

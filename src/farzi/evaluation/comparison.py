@@ -16,7 +16,7 @@ from farzi.evaluation.baselines import Subject, baselines_of, full_data_subject,
 from farzi.evaluation.students import PARTS, Outcome, scores_of, train_student
 from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor, Job
-from farzi.loading import load_model
+from farzi.loading.models import load_model
 from farzi.models.architecture import usual_student
 from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import CPU

@@ -15,7 +15,7 @@ from farzi.data.splits import Split
 from farzi.data.store import load_dataset
 from farzi.errors import FarziError, require
 from farzi.evaluation.later_logs import LaterLog, later_log
-from farzi.loading import load_data
+from farzi.loading.data import load_data
 from farzi.models.architecture import is_pretrained
 from farzi.runtime.progress import Notify
 from farzi.runtime.settings import checked

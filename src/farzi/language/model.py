@@ -11,7 +11,7 @@ from torch import nn
 from farzi.data.vocabulary import Vocabulary
 from farzi.errors import require
 from farzi.language.hub import load_part, model_config
-from farzi.language.passages import model_tokenizer
+from farzi.language.tokenizer import model_tokenizer
 from farzi.models.architecture import Architecture
 from farzi.models.factory import ModelFactory
 from farzi.runtime.memory import allowances

@@ -14,7 +14,7 @@ from farzi.errors import require
 from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor
 from farzi.language.model import longest_row, width_of
-from farzi.language.passages import LONGEST_PASSAGE, model_tokenizer
+from farzi.language.tokenizer import LONGEST_PASSAGE, model_tokenizer
 from farzi.models.architecture import is_pretrained
 from farzi.models.factory import ModelFactory
 from farzi.scoring.evaluator import Evaluator

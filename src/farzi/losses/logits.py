@@ -30,7 +30,6 @@ class Columns(NamedTuple):
     tokens: int
 
     def of(self, tokens: Tensor | slice) -> "Columns":
-        """Return the columns of these tokens alone."""
         index = self.outputs[tokens]
         return Columns(index, None if self.offset is None else self.offset[tokens], len(index))
 

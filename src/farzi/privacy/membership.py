@@ -20,7 +20,7 @@ from farzi.distillation.copies import runs_of
 from farzi.errors import require
 from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor, Job
-from farzi.loading import load_model
+from farzi.loading.models import load_model
 from farzi.method import summarise
 from farzi.models.architecture import BUILT_IN
 from farzi.models.factory import ModelFactory

@@ -33,7 +33,6 @@ class InnerStudent:
 
     @property
     def step(self) -> int:
-        """Return the number of steps taken."""
         return self.state.step if self.state else 0
 
     def train(self, batches: Batches, steps: int) -> Weights:

@@ -77,7 +77,6 @@ class Objective(ABC):
         """Return the loss of an outer step, for a student that trains on `batches`."""
 
     def state_dict(self) -> list[dict[str, Any]]:
-        """Return the students in training."""
         return [student.state_dict() for student in self._pool.values()]
 
     def load_state_dict(self, state: list[dict[str, Any]]) -> None:

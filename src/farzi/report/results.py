@@ -73,12 +73,10 @@ class Results:
 
     @property
     def metric(self) -> str:
-        """Return the name of the headline metric."""
         return str(self.about["metric"])
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        """Return the names of all the metrics."""
         return LANGUAGE if self.about["kind"] == "text" else RANKING
 
     def runs(self, part: str, stopping: str = "validation") -> pd.DataFrame:

@@ -24,18 +24,12 @@ def sample_sequences(path: Path, titles: Mapping[str, str]) -> list[list[Positio
     names = [titles.get(name, name) for name in readable_tokens(summary)]
     sequences = []
     for row, length in enumerate(summary.lengths[:_SEQUENCES].tolist()):
-        top = summary.distributions_of(row)[: min(length, _POSITIONS)].topk(
-            min(_TOKENS, len(names))
-        )
-        sequences.append(
-            [
-                Position(
-                    None if summary.tokens is None else names[int(summary.tokens[row, place])],
-                    [(names[token], chance) for token, chance in zip(tokens, chances, strict=True)],
-                )
-                for place, (tokens, chances) in enumerate(
-                    zip(top.indices.tolist(), top.values.tolist(), strict=True)
-                )
-            ]
-        )
+        distributions = summary.distributions_of(row)[: min(length, _POSITIONS)]
+        positions = []
+        for place, distribution in enumerate(distributions):
+            chances, tokens = distribution.topk(min(_TOKENS, len(names)))
+            likeliest = [(names[x], float(p)) for x, p in zip(tokens, chances, strict=True)]
+            token = None if summary.tokens is None else names[summary.tokens[row, place]]
+            positions.append(Position(token, likeliest))
+        sequences.append(positions)
     return sequences

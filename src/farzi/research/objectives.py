@@ -43,7 +43,6 @@ class TeacherStarts(FromCheckpoints):
     """
 
     def loss(self, batches: Batches, step: int) -> Tensor:
-        """Take a window from a checkpoint."""
         student = self._student_at(*self._random_checkpoint(step, 0), step)
         return self._loss_after_window(student, batches, step)
 

@@ -27,7 +27,6 @@ class Snapshot:
     _saved: float = field(default_factory=monotonic, init=False)
 
     def part(self, name: object) -> "Snapshot":
-        """Return the snapshot of one part of the job."""
         path = self.path and self.path.with_stem(f"{self.path.stem}-{name}")
         return Snapshot(path, self.interval)
 

@@ -80,7 +80,6 @@ class Scores:
 
     @property
     def targets(self) -> int:
-        """Return the number of targets."""
         return len(self.sequences) + len(self.missed)
 
     def per_target(self, metric: str) -> Floats:

@@ -55,7 +55,6 @@ class SparseTargets(Targets):
 
     @property
     def vocabulary_size(self) -> int:
-        """Return the length of `background`."""
         return len(self.background)
 
     def tensors(self) -> dict[str, Tensor]:

@@ -102,7 +102,6 @@ class FactoredTargets(Targets):
         return self.decoder.shape[1]
 
     def tensors(self) -> dict[str, Tensor]:
-        """Return the two factors."""
         return {"latent": self.latent, "decoder": self.decoder}
 
     def check(self) -> None:
@@ -197,7 +196,6 @@ class HardTargets(Targets):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Return the shape of `tokens`."""
         return self.tokens.shape[0], self.tokens.shape[1]
 
     @property
@@ -206,7 +204,6 @@ class HardTargets(Targets):
         return self.vocabulary
 
     def tensors(self) -> dict[str, Tensor]:
-        """Return the target tokens."""
         return {"targets": self.tokens}
 
     def check(self) -> None:
@@ -214,7 +211,6 @@ class HardTargets(Targets):
         raise FarziError("it is a sample of real events, and has no factors.")
 
     def rearranged(self, arrange: Callable[[Tensor], Tensor]) -> Self:
-        """Rearrange `tokens`."""
         return replace(self, tokens=arrange(self.tokens))
 
     def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> Self:
@@ -230,7 +226,6 @@ class HardTargets(Targets):
         return self.tokens.reshape(-1, 1)
 
     def for_training(self, *, sampled: bool, unrolled: bool) -> Batch:
-        """Return the tokens in one row."""
         return {"targets": self.tokens.ravel()}
 
     def select(

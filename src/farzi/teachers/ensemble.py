@@ -28,7 +28,6 @@ class Teacher:
 
     @property
     def name(self) -> str:
-        """Return the name of its model."""
         return self.factory.name
 
     @property

@@ -83,7 +83,6 @@ class Trajectory:
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any]) -> "Trajectory":
-        """Undo `as_tree`."""
         settings = {"architecture": Architecture(**tree["architecture"])}
         return cls(**{**tree, **settings, "recipe": Recipe(**tree["recipe"])})
 
@@ -93,7 +92,6 @@ class Trajectory:
 
     @classmethod
     def load(cls, path: Path) -> "Trajectory":
-        """Read a trajectory file."""
         return cls.from_tree(read_tree(path, "trajectory"))
 
 

@@ -26,7 +26,7 @@ STAGES_WITH_JOBS = ("teachers", "distill", "evaluate")
 
 _PACKAGE = Path(farzi.__file__).parent
 _PLUMBING = {
-    *("farzi.teachers.capacity", "farzi.jobs.pool", "farzi.runtime.console"),
+    *("farzi.distillation.capacity", "farzi.jobs.pool", "farzi.runtime.console"),
     *(f"farzi.workspace.{name}" for name in ("layout", "publishing", "stage", "tracking")),
 }
 """These decide how a stage runs, and not what it computes."""

@@ -38,12 +38,10 @@ class Workspace:
 
     @property
     def parameters(self) -> Path:
-        """Return the path of `params.yaml`."""
         return self.root / "params.yaml"
 
     @property
     def reports(self) -> Path:
-        """Return the folder of the report."""
         return self.root / "reports"
 
     @property
@@ -109,7 +107,6 @@ class Workspace:
 
     @property
     def presets(self) -> list[str]:
-        """Return the names of its presets."""
         return sorted(path.stem for path in (self.root / "presets").glob("*.yaml"))
 
     def derive(

@@ -31,7 +31,6 @@ class Server(NamedTuple):
 
     @property
     def address(self) -> str:
-        """Return its URL."""
         return f"http://{HOST}:{self.port}"
 
     def wait_for(self, path: str, process: "subprocess.Popen[str] | None" = None) -> None:

@@ -43,10 +43,8 @@ def plain(name: str) -> str:
 
 def names_a_role(cells: Sequence[str], reading: Reading) -> int:
     """Count how many of the user, the item and the time a row names. Text needs no other role."""
-    names, given = (
-        [plain(cell) for cell in cells],
-        {role: str(getattr(reading, role) or 0) for role in _NAMES},
-    )
+    names = [plain(cell) for cell in cells]
+    given = {role: str(getattr(reading, role) or 0) for role in _NAMES}
     named = [role for role, name in given.items() if not name.isdecimal() and plain(name) in names]
     if reading.format == "text" and "item" in named:
         return len(_NAMES)

@@ -47,7 +47,7 @@ class Findings:
         lost = set(self.dropped_rows) - {"a header", "a title"}
         ignored = self.detected.get("ignored")
         said = [
-            ignored and f"Ignored the columns {ignored}.",
+            ignored and f"Ignored these columns: {ignored}.",
             lost and f"{skipped}Gave no event: {counts}.",
         ]
         return self.guesses + [each for each in said if each]

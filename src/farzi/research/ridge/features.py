@@ -44,7 +44,6 @@ class Layer:
 
     @cached_property
     def inverse(self) -> Floats:
-        """Return the pseudoinverse of the matrix."""
         return ridge_operator(self.matrix, 0.0)
 
     def before(self, x: Floats) -> Floats:
@@ -119,12 +118,10 @@ class Transformed:
 
     @property
     def obstacle(self) -> str | None:
-        """Say so if the transformer has no inverse."""
         invertible = hasattr(self.transformer, "inverse_transform")
         return None if invertible else "the transformer has no inverse_transform"
 
     def __call__(self, x: Floats) -> Floats:
-        """Call the transformer's `transform`."""
         return np.asarray(self.transformer.transform(x), dtype=np.float64)
 
     def invert(self, features: Floats, near: Floats) -> Floats:

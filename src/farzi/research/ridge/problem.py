@@ -33,7 +33,6 @@ class Distilled(NamedTuple):
     x: Floats  # (samples, inputs)
     y: Floats  # (samples, classes)
     alpha: float
-    """This is the regulariser with which to fit it."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,6 @@ class Problem:
 
     @property
     def classes(self) -> int:
-        """Return the number of classes."""
         return int(self.weights.shape[1])
 
     def distill(self, per_class: int, mode: Mode, alpha: float, seed: int) -> Distilled:

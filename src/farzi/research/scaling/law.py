@@ -62,7 +62,6 @@ class Law:
 
     @property
     def constants(self) -> dict[str, float]:
-        """Return the law's constants by name."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
     def floor(self, params: Floats | float | None) -> Floats:

@@ -1,0 +1,24 @@
+"""Reading the source that the settings name."""
+
+from pathlib import Path
+from typing import Any
+
+from farzi.config.sections import Ingest
+from farzi.data.dataset import Dataset
+from farzi.models.architecture import is_pretrained
+from farzi.runtime.progress import Notify
+
+
+def load_data(
+    data: Any, settings: Ingest, notify: Notify, local_copy: Path | None = None
+) -> Dataset:
+    """Read, filter and split a named source, one or more paths, or a table."""
+    from farzi.data.ingestion import ingest, open_source  # Models need none of the readers.
+
+    reading, filters, split = settings.reading, settings.filters, settings.split
+    source = open_source(data, reading, notify, local_copy, settings.verify)
+    if is_pretrained(reading.tokenizer):
+        from farzi.language.passages import ingest_documents
+
+        return ingest_documents(source, filters, split, notify)
+    return ingest(source, filters, split, notify)
