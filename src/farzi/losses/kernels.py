@@ -55,12 +55,12 @@ def first_order(
     states, weighted, table = (x.to(dtype) for x in (hidden, hidden * weight, embedding))
     losses = torch.full_like(weight, torch.nan)
     for_hidden, for_table = torch.empty_like(hidden), embedding.new_zeros(embedding.T.shape)
-    columns = table.T.contiguous()
+    columns, block = table.T.contiguous(), _scratch(states, len(table), len(table))
     for rows, wanted in _blocks(states, len(table), targets):
-        logits = product(states[rows], columns)
+        logits = product(states[rows], columns, block)
         if not training:
             losses[rows] = logits.logsumexp(dim=1, keepdim=True) - _matched(logits, wanted)
-        residual = _subtract(logits.softmax(dim=1), wanted)
+        residual = _subtract(torch.softmax(logits, 1, out=logits), wanted)
         for_hidden[rows] = product(residual, table)
         for_table += product(weighted[rows].T, residual)
     return FirstOrder((losses * weight).sum(), for_hidden.mul_(weight), for_table.T.contiguous())
@@ -104,14 +104,19 @@ def _blocks(
     size = block_rows(vocabulary, hidden.device)
     if isinstance(targets, Factors):
         targets = Factors(*(each.to(hidden.dtype) for each in targets))
+        block = _scratch(hidden, vocabulary, targets.decoder.shape[1])
     for rows in (slice(first, first + size) for first in range(0, len(hidden), size)):
         if isinstance(targets, Factors):
-            yield rows, product(targets.latent[rows], targets.decoder).softmax(dim=1)
+            logits = product(targets.latent[rows], targets.decoder, block)
+            yield rows, torch.softmax(logits, 1, out=logits)
         else:
-            yield (
-                rows,
-                targets[rows].to(hidden.dtype if targets.is_floating_point() else torch.long),
-            )
+            kind = hidden.dtype if targets.is_floating_point() else torch.long
+            yield rows, targets[rows].to(kind)
+
+
+def _scratch(hidden: Tensor, vocabulary: int, columns: int) -> Tensor:
+    """Return memory that every block reuses, since fresh pages cost as much as the products."""
+    return hidden.new_empty(min(block_rows(vocabulary, hidden.device), len(hidden)), columns)
 
 
 def _matched(logits: Tensor, targets: Tensor) -> Tensor:

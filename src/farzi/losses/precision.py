@@ -47,8 +47,8 @@ def has_bfloat16() -> bool:
     return bool(fast) and os.environ.get("FARZI_BFLOAT16") != "0"
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """Return `left @ right` with no gradient, whatever autocast says.
+def product(left: Tensor, right: Tensor, scratch: Tensor | None = None) -> Tensor:
+    """Return `left @ right` with no gradient, whatever autocast says. It may lie in `scratch`.
 
     In float32, oneDNN is up to twice as fast as the library that `@` calls.
     """
@@ -57,4 +57,5 @@ def product(left: Tensor, right: Tensor) -> Tensor:
         weight = right.T if right.is_contiguous() else right.T.contiguous()
         result: Tensor = torch.ops.mkldnn._linear_pointwise(left, weight, None, "none", [], "")
         return result
-    return torch.mm(left, right, out=left.new_empty(len(left), right.shape[1]))
+    out = left.new_empty(len(left), right.shape[1]) if scratch is None else scratch[: len(left)]
+    return torch.mm(left, right, out=out)

@@ -43,7 +43,8 @@ class Batches(ABC):
         self._sampler = None
         if 0 < recipe.candidates < vocabulary:
             self._sampler = CandidateSampler(frequency(), recipe.candidates)
-        self._sparse = self._sampler is not None and vocabulary >= LARGE_CATALOGUE
+        self.row_updates = self._sampler is not None and vocabulary >= LARGE_CATALOGUE
+        """It is true if the optimiser is to touch only the rows in use."""
 
     @abstractmethod
     def batch(self, data: Batch, seed: int, step: int) -> Batch:
@@ -60,7 +61,9 @@ class Batches(ABC):
     def _token_loss(
         self, loss: Callable[..., Tensor], model: Model, batch: Batch, weights: Weights | None
     ) -> Tensor:
-        sparse = self._sparse and weights is None
+        # On a CPU, one dense gradient at the end costs less than one for each group of rows.
+        sampled = self._sampler is not None and batch["inputs"].is_cpu
+        sparse = weights is None and (self.row_updates or sampled)
         logits = run_packed(model, batch["inputs"], batch["shapes"], batch["used"], weights, sparse)
         weight = logits.states.new_full(batch["used"].shape, 1 / len(batch["used"]))
         return loss(logits, batch, weight, batch["candidates"])

@@ -126,6 +126,8 @@ class Trainer:
                 model.module.zero_grad()
                 batch = batches.batch(batches.data, self._seed, step)
                 step_loss(model, batches, batch, self._seed, step, None).backward()
+                for weight in () if batches.row_updates else model.module.parameters():
+                    weight.grad = None if weight.grad is None else weight.grad.to_dense()
                 for optimizer in self._optimizers:
                     optimizer.param_groups[0]["lr"] = self._recipe.rate(step)
                     optimizer.step()
