@@ -1,7 +1,7 @@
 """Trains RecBole's own SASRec on an export, and scores it on MovieLens-100k's test events.
 
     farzi export SUMMARY --out export.inter --rows 75000
-    python benchmarks/recbole_on_export.py export.inter runs/ml-100k/data/ingested
+    python examples/recbole_on_export.py export.inter runs/ml-100k/data/ingested
 
 Run it in an environment of its own, with recbole==1.2.1, numpy<2 and pyarrow. It imports nothing of
 Farzi. Like Farzi, it ranks the whole catalogue without each user's seen items.

@@ -198,3 +198,9 @@ def test_evaluations_that_differ_share_no_folder_of_snapshots(summary_file, log_
     for words in ([], ["--mask-seen"], ["--no-mask-seen"], ["--data", "more.csv"], []):
         run("evaluate", summary_file, "--data", log_file, "--json", *words)
     assert (len(set(folders)), folders[0]) == (4, folders[-1])
+
+
+def test_the_next_step_after_inspect_reads_the_file_in_the_same_way(log_file):
+    options = "--time=none", "--month-first", "--no-skip-bad-rows"
+    advice = run("inspect", log_file, *options).stderr.splitlines()[-1]
+    assert advice.endswith(f"farzi distill {log_file} {' '.join(options)}")

@@ -85,6 +85,14 @@ def _option(name: str, panel: str) -> inspect.Parameter:
     )
 
 
+def as_option(name: str, value: object) -> str:
+    """Write a setting as it is given on the command line."""
+    flag = f"--{name.replace('_', '-')}"
+    if isinstance(value, bool):
+        return _FLAGS.get(name, f"{flag}/--no-{flag[2:]}").split("/")[not value]
+    return f"{flag}={value}"
+
+
 def reading_of(options: dict[str, Any]) -> Reading:
     """Take the reading options out of `options`."""
     given = {name: options.pop(name) for name in READING}

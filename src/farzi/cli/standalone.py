@@ -1,5 +1,6 @@
 """The commands that look at one file. Each imports what it needs, so that others start fast."""
 
+import itertools
 import json
 import shlex
 from pathlib import Path
@@ -9,7 +10,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from farzi.cli.options import READING, Json, Seed, reading_of, with_settings
+from farzi.cli.options import READING, Json, Seed, as_option, reading_of, with_settings
 from farzi.errors import require
 from farzi.models.architecture import is_pretrained
 from farzi.runtime.console import printable, say
@@ -29,7 +30,7 @@ def inspect(
     from farzi.data.readers.reader import read_corpus
 
     require(not (as_json and sequences), "Give --json or --sequences, not both.")
-    reading, documents = reading_of(options), None
+    reading, documents = reading_of(dict(options)), None
     if is_pretrained(reading.tokenizer):
         from farzi.language.tokenizer import model_tokenizer
 
@@ -70,7 +71,9 @@ def inspect(
         for index, name in enumerate(corpus.ids[:3]):
             more = " ..." if corpus.lengths[index] > 10 else ""
             print(printable(f"  {name}: {' '.join(map(str, tokens(index)[:10]))}{more}"))
-        say(f"Next, if that looks right: farzi distill {shlex.join(map(str, files))}")
+        given = ((name, value) for name, value in options.items() if value is not None)
+        words = [*map(str, files), *itertools.starmap(as_option, given)]
+        say(f"Next, if that looks right: farzi distill {shlex.join(words)}")
 
 
 def scaling(
