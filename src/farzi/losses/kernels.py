@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from farzi.losses.precision import plain_training, product
 
 _CPU_ROWS, _CPU_ELEMENTS = (128, 256), 1 << 20  # Fewer rows read E too often, more leave the cache.
+_ROUND = 64
 _GPU_ELEMENTS = 1 << 26  # A GPU wants few, large launches.
 
 
@@ -50,7 +52,12 @@ def first_order(
 
     Under `precision.training` the products may be rounded, and the loss itself is left as NaN.
     """
-    training, weight = plain_training.get(), weight[:, None]
+    count, training = len(hidden), plain_training.get()
+    if training and hidden.is_cpu and isinstance(targets, Tensor) and targets.dim() == 1:
+        spare = -count % _ROUND  # Real batches vary, and oneDNN keeps code for every shape.
+        hidden, targets = pad(hidden, (0, 0, 0, spare)), pad(targets, (0, spare))
+        weight = pad(weight, (0, spare))
+    weight = weight[:, None]
     dtype = training.dtype(embedding) if training else hidden.dtype
     states, weighted, table = (x.to(dtype) for x in (hidden, hidden * weight, embedding))
     losses = torch.full_like(weight, torch.nan)
@@ -63,7 +70,8 @@ def first_order(
         residual = _subtract(torch.softmax(logits, 1, out=logits), wanted)
         for_hidden[rows] = product(residual, table)
         for_table += product(weighted[rows].T, residual)
-    return FirstOrder((losses * weight).sum(), for_hidden.mul_(weight), for_table.T.contiguous())
+    for_hidden = for_hidden.mul_(weight)[:count]
+    return FirstOrder((losses * weight).sum(), for_hidden, for_table.T.contiguous())
 
 
 def second_order(
