@@ -46,7 +46,7 @@ class Case(NamedTuple):
 
 
 _SMALL = "--method soft-label --size 160x16 --rank 16 --precision int8"
-_SHORT = "--size 24x50 --student-steps 60"
+_SHORT = "--size 10x50 --student-steps 40"
 CASES = {
     **{log: Case(log) for log in LOGS},
     "int8": Case("ml-100k", "--precision int8", ("gru", "tied"), ()),
