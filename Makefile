@@ -2,6 +2,10 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 RUN := PYTHONDONTWRITEBYTECODE= PATH="$(BIN):$$PATH"
+FAST := tests/data --ignore tests/data/test_lost_rows.py \
+	$(addprefix tests/engine/test_,exactness.py unroll.py bfloat16.py) \
+	$(addprefix tests/synthesis/test_,generation.py pairs.py) \
+	$(addprefix tests/test_,api.py sizing.py training.py evaluation.py storage.py leaks.py safe_files.py)
 
 .PHONY: repro test test-fast test-slow bench docs serve ui install
 
@@ -16,7 +20,7 @@ test: install  ## Lint, types and tests
 	$(RUN) pytest -n 2 --dist loadgroup
 
 test-fast: install  ## The quick tests of the library
-	$(RUN) pytest -n 2 -m fast
+	$(RUN) pytest -n 2 $(FAST)
 
 test-slow: install  ## Longer pipelines, twenty kills, Ray clusters, and installs into new environments
 	$(RUN) pytest -m slow

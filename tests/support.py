@@ -8,7 +8,6 @@ from farzi.config.plans import Plan
 from farzi.config.sections import Runtime, Teachers
 from farzi.config.tree import Config
 from farzi.data.dataset import Corpus
-from farzi.data.ingestion import ingest, open_source
 from farzi.data.vocabulary import Vocabulary
 from farzi.evaluation.students import Outcome, train_student
 from farzi.jobs.environment import Environment
@@ -23,8 +22,10 @@ from farzi.teachers.knowledge import Knowledge
 from farzi.teachers.teaching import train_teachers
 
 
-def ingested(data, reading, filters, split, notify):
-    return ingest(open_source(data, reading, notify), filters, split, notify)
+def ingested(data, reading, filters, split, notify, **where):
+    from farzi.data.ingestion import ingest, open_source  # A bare GPU host has no readers.
+
+    return ingest(open_source(data, reading, notify, **where), filters, split, notify)
 
 
 def factory_of(source, vocabulary, context, numbering=None, device=CPU):
