@@ -34,10 +34,10 @@ _SAMPLED = "Farzi, 1,024 candidates"
 def plan(long: bool) -> Iterator[Race]:
     """Yield the races of a whole run. Memory is known only for a contender that races alone."""
     labelled = SMALL._replace(form="labelled")
-    yield HEADLINE._replace(rounds=3)
+    yield HEADLINE
     yield Race(labelled, _MAIN, rounds=2)
     yield from (Race(SMALL, [name]) for name in (*_MAIN, "Farzi, 10 checkpoints"))
-    yield from (Race(SMALL, [name], 1000) for name in ("Farzi", "JAX"))
+    yield Race(SMALL, ["Farzi"], 1000)
     if long:
         yield from (Race(LARGE, [name], rounds=2) for name in (*_MAIN, _SAMPLED))
 
