@@ -5,7 +5,7 @@ RUN := PYTHONDONTWRITEBYTECODE= PATH="$(BIN):$$PATH"
 FAST := tests/data --ignore tests/data/test_lost_rows.py \
 	$(addprefix tests/engine/test_,exactness.py unroll.py bfloat16.py) \
 	$(addprefix tests/synthesis/test_,generation.py pairs.py) \
-	$(addprefix tests/test_,api.py sizing.py training.py evaluation.py storage.py leaks.py safe_files.py)
+	$(addprefix tests/test_,api.py sizing.py evaluation.py storage.py leaks.py safe_files.py)
 
 .PHONY: repro test test-fast test-slow bench docs serve ui install
 
