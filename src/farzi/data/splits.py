@@ -9,6 +9,9 @@ from farzi.data.dataset import Corpus, Dataset, Integers, Part
 from farzi.errors import FarziError, require
 from farzi.runtime.settings import Natural, Settings, Share
 
+_HELD_OUT_SHARE = 0.05  # A sample holds out no more of the transitions than this,
+_FEWEST_USERS, _MOST_USERS = 500, 20_000  # but fewer users would say little, and more add little.
+
 Bounds = tuple[Integers, dict[Part, tuple[Integers, Integers]]]
 
 
@@ -17,14 +20,15 @@ class Split(Settings):
     """How to hold out validation and test events.
 
     Args:
-        method: what to hold out: each sequence's last two events (`last-event`), whole sequences
-            (`user`, the default for text), or the log's latest events (`time`).
+        method: what to hold out: the last two events of a sample of the users (`sampled`, the
+            default for logs) or of every user (`last-event`), whole sequences (`user`, the default
+            for text), or the log's latest events (`time`).
         validation: the share of users or of events for validation, with `user` and `time`.
         test: the same for test.
         seed: fixes the users that are held out.
     """
 
-    method: Literal["auto", "last-event", "user", "time"] = "auto"
+    method: Literal["auto", "sampled", "last-event", "user", "time"] = "auto"
     validation: Share = 0.1
     test: Share = 0.1
     seed: Natural = 0
@@ -37,11 +41,12 @@ class Split(Settings):
 def split_corpus(name: str, corpus: Corpus, split: Split) -> Dataset:
     """Split a corpus, and refuse a split that leaves a part empty."""
     if split.method == "auto":
-        split = replace(split, method="user" if corpus.kind == "text" else "last-event")
-    splitters = {"last-event": _last_event, "user": _by_user, "time": _by_time}
-    settings = {"method": split.method} if split.method == "last-event" else asdict(split)
+        split = replace(split, method="user" if corpus.kind == "text" else "sampled")
+    splitter = {"user": _by_user, "time": _by_time}.get(split.method, _last_event)
+    settings = asdict(split) if splitter is not _last_event else {"method": split.method}
+    settings |= {"seed": split.seed} if split.method == "sampled" else {}
     return require_every_part(
-        Dataset(name, corpus, settings, *splitters[split.method](corpus, split))
+        Dataset(name, corpus, settings, *splitter(corpus, split))
     )
 
 
@@ -70,6 +75,10 @@ def require_every_part(
 def _last_event(corpus: Corpus, split: Split) -> Bounds:
     lengths = corpus.lengths
     held = (lengths >= 3).astype(np.int64)
+    if split.method == "sampled":
+        affordable = int(_HELD_OUT_SHARE * np.maximum(lengths - 1, 0).sum()) // 2
+        users = np.random.default_rng(split.seed).permutation(np.flatnonzero(held))
+        held[users[np.clip(affordable, _FEWEST_USERS, _MOST_USERS) :]] = 0
     train_end, validation_end = lengths - 2 * held, lengths - held
     return train_end, {"validation": (train_end, validation_end), "test": (validation_end, lengths)}
 
