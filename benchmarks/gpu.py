@@ -67,7 +67,7 @@ def teachers(scale: Scale, device: torch.device) -> dict[str, float]:
     section = {"models": models, "count": 1, "recipe": {"steps": scale.steps // 2}}
     executor, config = _prepared(scale, device, teachers=section)
     trained = learn(executor, config).teachers
-    full = full_data_subject(executor.env.dataset, trained[0].trajectory.recipe, trained[0].factory)
+    full = full_data_subject(executor.env.dataset, [trained[0].trajectory.recipe])
     return {teacher.name: full.columns["cost"] / teacher.trajectory.seconds for teacher in trained}
 
 

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 import psutil
 
 from benchmarks.machine import processor
+from farzi.config.options import config_from
+from farzi.data.dataset import Dataset
+from farzi.loading.data import load_data
 from farzi.runtime.files import cache_folder, read_json, write_json
 
 WORK = Path("runs/benchmarks")
@@ -32,6 +35,11 @@ class Log(NamedTuple):
         """Return its files, in the order of time."""
         return sorted(Path(os.environ.get("FARZI_TEST_DATA", "data")).glob(self.pattern))
 
+    def dataset(self) -> Dataset:
+        """Read it, and hold out each user's last two events."""
+        options = {"max_vocabulary": self.max_vocabulary, "split_method": "last-event"}
+        return load_data(self.paths, config_from(**self.reading, **options).ingest, print)
+
     def summary(self, name: str, options: str = "") -> tuple[Path, dict[str, Any]]:
         """Run `farzi distill`, and return the file with the command's time and memory.
 
@@ -41,6 +49,7 @@ class Log(NamedTuple):
         if not record.exists():
             WORK.mkdir(parents=True, exist_ok=True)
             given = {**self.reading, "max-vocabulary": self.max_vocabulary, "out": path}
+            given["split"] = "last-event"
             words = [f"--{key}={value}" for key, value in given.items() if value]
             warm = not options and any((cache_folder() / "models").glob("*"))
             words += ["--no-cache"] if warm else options.split()

@@ -19,13 +19,13 @@ from benchmarks.machine import RESULTS
 from farzi.config.sections import Evaluate, Student
 from farzi.config.tree import Config
 from farzi.evaluation.baselines import Subject, baselines_of, full_data_subject, summary_subject
-from farzi.evaluation.comparison import Trial, score_rules, train_students
+from farzi.evaluation.comparison import Trial, train_students
 from farzi.evaluation.sources import source_of
 from farzi.jobs.executor import Executor
 from farzi.loading.models import load_model
 from farzi.runtime.files import write_json
 from farzi.runtime.progress import silent
-from farzi.teachers.defaults import default_recipe, dropout_for_density, for_students
+from farzi.teachers.defaults import dropout_for_density
 from farzi.training.tuning import Option
 
 METRIC, SEEDS, _CHECKS = "ndcg_at_100", (0, 1, 2), 4
@@ -74,9 +74,8 @@ def _subjects(executor: Executor, case: Case, own: Subject, name: str) -> dict[s
 
     trials["summary"] = trial(own, dropout_for_density(dataset))
     dropout, recipe = tuned(case.log, name, "full")
-    full = full_data_subject(dataset, recipe, trials["summary"].model)
-    trials["full"] = trial(full._replace(options=[Option(None, recipe)]), dropout)
-    usual = for_students(default_recipe(dataset), dataset)
+    trials["full"] = trial(full_data_subject(dataset, [recipe]), dropout)
+    usual = farzi.Recipe.for_data(dataset.train_events, dataset.vocabulary_size)
     for rival in baselines_of(dataset, [own], usual, Config()) if name == case.students[0] else ():
         if (kind := rival.columns["method"]) in case.rivals:
             dropout, recipe = tuned(case.log, name, kind)
@@ -112,10 +111,8 @@ def measure(name: str) -> None:
                 "cost": trials[student, subject].subject.columns["cost"],
                 "test": [next(outcomes).test.value(METRIC) for _ in SEEDS],
             }
-    rules = score_rules(executor.env)["test"].values()
     record: dict[str, Any] = {"making": making, "size": str(summary.size), "rank": summary.rank}
     record |= {"bytes": path.stat().st_size, "source": summary.source, "students": students}
-    record["best_rule"] = max(each.value(METRIC) for each in rules)
     write_json(RESULTS / "quality" / f"{name}.json", record)
 
 

@@ -1,11 +1,14 @@
 """Stage 5: train fresh students on each summary, each baseline and the full data."""
 
+import json
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from farzi.evaluation.baselines import Subject, summary_subject
-from farzi.evaluation.comparison import Comparison, Trial, compare, coverage
+from farzi.evaluation.comparison import Comparison, Trial, compare, coverage, verdict_on
 from farzi.evaluation.students import Outcome, scores_of
 from farzi.report.answer import choose_summary
 from farzi.report.records import Records, columns_of
@@ -13,7 +16,6 @@ from farzi.report.results import Results
 from farzi.research.collapse import measure_layers
 from farzi.runtime.console import say
 from farzi.runtime.files import read_json
-from farzi.scoring.metrics import headline_metric
 from farzi.summary.storage import load_summary
 from farzi.tasks.teachers import load_knowledge
 from farzi.teachers.ensemble import Ensemble, Teacher
@@ -24,14 +26,22 @@ def run(stage: Stage) -> None:
     """Write the tables of results, and what the report needs to know of the data."""
     env, folder = stage.executor.env, stage.data("evaluation")
     found = compare(stage.executor, stage.config, [*_summaries(stage)])
-    teachers, records = load_knowledge(stage).teachers, Records(env.dataset, env.masked)
+    teachers, records = (
+        load_knowledge(stage).teachers,
+        Records(env.dataset, env.masked, found.metric),
+    )
     say("Scoring the teachers.")
     records.add_comparison(found)
     _add_teachers(stage, records, teachers)
     collapse = stage.config.evaluate.collapse
     if missing := set((collapse and collapse.layers) or ()) - records.layers:
         say(f"Warning: evaluate.collapse.layers: no model has {', '.join(sorted(missing))}.")
+    verdicts = defaultdict[str, dict[str, Any]](dict)
+    for subject, student, _, seed in (trial for trial, _ in found.outcomes):
+        if "start" in subject.columns and seed == stage.config.evaluate.seeds[0]:
+            verdicts[subject.name][student.label] = asdict(verdict_on(found, subject, student, []))
     about = {
+        "verdicts": json.dumps(verdicts),  # A score may be infinite, which strict JSON is not.
         "teacher_bytes": 4 * teachers[0].factory.parameters,
         "student": found.outcomes[0][0].student.label,
         "device": "cuda" if stage.cluster and stage.config.runtime.gpus else env.device.type,
@@ -80,13 +90,15 @@ def _log_students(stage: Stage, found: Comparison, chosen: Any) -> None:
     for trial, outcome in sorted(found.outcomes, key=interest):
         columns = {key: value for key, value in columns_of(trial).items() if value is not None}
         data = dict.fromkeys(filter(None, map(columns.get, ("size", "method", "variant"))))
-        tested = {f"test_{name}": value for name, value in outcome.test.metrics().items()}
+        tested = {
+            f"test_{name}": value for name, value in outcome.test.metrics(found.metric).items()
+        }
         stage.tracker.log_result(
             f"{trial.student.label}: {' '.join(data)}, seed {trial.seed}",
             columns,
             # MLflow lists metrics by name, and this one comes after those of the scores.
             {"seconds": outcome.seconds, **tested, **_by_layer("weights", outcome.collapse)},
-            {f"validation_{headline_metric(outcome.test.kind)}": dict(outcome.curve)},
+            {f"validation_{found.metric}": dict(outcome.curve)},
         )
 
 

@@ -16,13 +16,13 @@ import farzi
 from farzi.data.dataset import Corpus
 from farzi.data.splits import split_corpus
 from farzi.data.vocabulary import Vocabulary
+from farzi.models.packing import Packing, rectangles_of
 from farzi.refine.inner import InnerStudent
 from farzi.runtime.devices import CPU
 from farzi.runtime.tensorfiles import read_tree, write_tree
 from farzi.summary.recipe import LARGE_CATALOGUE
 from farzi.training.batches import RealBatches, SummaryBatches
 from farzi.training.loop import RowAdamW, Trainer
-from farzi.training.packing import pack
 from tests import own_models
 from tests.own_models import NUMBERING, SOUND, Plain
 from tests.support import model_of
@@ -242,14 +242,14 @@ def test_a_given_schedule_is_the_one_that_a_summary_stores(given, student_steps,
 def test_packing_keeps_every_position_once_and_pads_little():
     lengths = np.random.default_rng(0).lognormal(0.7, 1, 500).astype(int).clip(1, 50)
     starts = 100 * np.arange(500)
-    shapes, cells, used = pack(starts, lengths, CPU)
+    shapes, cells, used = Packing.of([*rectangles_of(starts, lengths, CPU)])
     wanted = [
         start + n for start, length in zip(starts, lengths, strict=True) for n in range(length)
     ]
     assert sorted(cells[used]) == wanted
     assert set(cells) == set(wanted)
     assert sum(rows * length for rows, length in shapes) == len(cells) < 1.7 * len(used)
-    assert pack(starts, np.full(500, 7), CPU).shapes == [(500, 7)]
+    assert Packing.of([*rectangles_of(starts, np.full(500, 7), CPU)]).shapes == [(500, 7)]
 
 
 def test_packing_changes_no_gradient(monkeypatch):
@@ -258,7 +258,7 @@ def test_packing_changes_no_gradient(monkeypatch):
     model.module.double().eval()
     results = []
     for call, groups in [(256, range(3, 9)), (10**9, [1])]:
-        monkeypatch.setitem(farzi.training.packing._CALL_POSITIONS, "cpu", call)
+        monkeypatch.setitem(farzi.models.packing._CALL_POSITIONS, "cpu", call)
         batch = batches.batch({}, 0, 0)
         assert len(batch["shapes"]) in groups
         results.append(

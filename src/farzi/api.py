@@ -16,12 +16,14 @@ from farzi.data.reading import Reading
 from farzi.data.source_records import keep_record
 from farzi.data.splits import Split
 from farzi.errors import FarziError
+from farzi.evaluation.comparison import default_student
 from farzi.evaluation.result import judge
 from farzi.evaluation.sources import data_to_score, source_of
 from farzi.jobs.executor import Executor
 from farzi.loading.data import load_data
 from farzi.method import distill_summary
-from farzi.models.factory import ModelSource
+from farzi.models.layout import Padding
+from farzi.models.making import ModelSource
 from farzi.privacy.membership import audit_twin
 from farzi.runtime.files import cache_folder
 from farzi.runtime.progress import Notify, Progress, silent
@@ -42,6 +44,8 @@ def distill(
     teacher: ModelSource | Sequence[ModelSource] | None = None,
     student: ModelSource | None = None,
     numbering: Mapping[Any, int] | None = None,
+    padding: Padding | None = None,
+    length: int | None = None,
     teacher_count: int = 4,
     teacher_steps: int | None = None,
     mask_seen: Masking = "auto",
@@ -72,6 +76,9 @@ def distill(
             GRU with an output layer of its own. With `student_steps`, the summary is refined for
             this model, or by default for a tied and an untied one.
         numbering: your model's number for each of your ids, as in `SummaryDataset`.
+        padding: the side on which the teacher's and the student's rows are padded, as in `train`.
+            For a trained teacher it is otherwise found on validation data, or asked for.
+        length: the length to which they are padded, or their longest history.
         teacher_count: how many to train of each model that needs training, or of the default mix.
         teacher_steps: their steps; by default, a number that suits the amount of data. With 0, a
             pretrained language model is taken as it is.
@@ -94,12 +101,14 @@ def distill(
         (200, 16)
     """
     method = method or (settings.get("refinement") and "farzi-labelled")
-    settings |= {"size": size, "method": method}
+    settings |= {"size": size, "method": method, "padding": padding, "length": length}
     settings |= {"teacher_count": teacher_count, "teacher_steps": teacher_steps, "seed": seed}
     settings |= {"reading": reading, "filters": filters, "split": split, "mask_seen": mask_seen}
     config = config_from(
         teacher, student, numbering, device=device, workers=workers, cache=cache, **settings
     )
+    if (padding or length) and teacher is None and student is None:
+        notify("A summary suits any padding and length. Give them again to train and evaluate.")
     dataset = load_data(data, config.ingest, notify)
     summary = distill_summary(_executor(dataset, config, progress, notify, snapshots), config)
     keep_record(dataset, notify)
@@ -113,6 +122,9 @@ def evaluate(
     *,
     student: ModelSource | None = None,
     numbering: Mapping[Any, int] | None = None,
+    padding: Padding | None = None,
+    length: int | None = None,
+    metric: str | None = None,
     seed: int = 0,
     mask_seen: Masking = "auto",
     reading: Reading | None = None,
@@ -135,6 +147,10 @@ def evaluate(
             SASRec for logs, and a Transformer for text; or the `hf:NAME` that the summary was made
             for, whose every training takes the summary's own steps, also on the full data.
         numbering: your model's number for each of your ids, as in `SummaryDataset`.
+        padding: the side on which the student's rows are padded when it is served, as in `train`.
+            It is trained and scored so, on every kind of data.
+        length: the length to which they are padded, or its longest history.
+        metric: the headline, such as "ndcg_at_10", "hr_at_20" or "mrr". Students are tuned for it.
         seed: fixes the students' weights, batches and dropout.
         mask_seen: whether to rank without the items already seen. By default they are masked,
             except in text and in logs with many repeats.
@@ -149,17 +165,20 @@ def evaluate(
         histories that end in a token which the summary has as an input, and `copied` is the share
         of its rows that copy one user's events. `later_log` counts what of a later log could not be
         scored. `cost` is steps times positions a step. `validation` has the teachers' score too.
+        `ties` names the baselines that are within noise of the summary, and `break_even` is about
+        how many trainings repay its making.
 
     Example:
         >>> result = farzi.evaluate(summary, "clicks.csv", student="gru")
         >>> list(result["baselines"])
-        ['popularity', 'markov', 'recent', 'random', 'equal-cost']
+        ['popularity', 'markov', 'recent', 'neighbours', 'random', 'equal-cost']
         >>> result["verdict"]
         'A 20x10 summary trains gru to ...% of its full-data quality (nDCG@100 ...'
     """
     loaded = as_summary(summary)
-    student = loaded.manifest.student if student is None else student
-    options = {"seed": seed, "mask_seen": mask_seen, "reading": reading, "cache": cache}
+    student = default_student(loaded) if student is None else student
+    options: dict[str, Any] = {"seed": seed, "mask_seen": mask_seen, "reading": reading}
+    options |= {"padding": padding, "length": length, "metric": metric, "cache": cache}
     config = config_from(None, student, numbering, device=device, workers=workers, **options)
     dataset, later = data_to_score(loaded, data, config.ingest.reading, notify)
     stored = not isinstance(summary, Summary) and Path(summary).expanduser().stat().st_size
@@ -175,6 +194,8 @@ def audit(
     *,
     teacher: ModelSource | Sequence[ModelSource] | None = None,
     numbering: Mapping[Any, int] | None = None,
+    padding: Padding | None = None,
+    length: int | None = None,
     seed: int = 0,
     reading: Reading | None = None,
     device: str = "auto",
@@ -207,7 +228,8 @@ def audit(
         >>> list(farzi.audit(summary, "clicks.csv")["attacks"])
         ['inputs', 'labels']
     """
-    options = {"seed": seed, "reading": reading, "cache": cache}
+    options: dict[str, Any] = {"seed": seed, "reading": reading, "cache": cache}
+    options |= {"padding": padding, "length": length}
     config = config_from(teacher, None, numbering, device=device, workers=workers, **options)
     dataset = source_of(summary := as_summary(summary), data, config.ingest.reading, notify)
     result = audit_twin(_executor(dataset, config, progress, notify, snapshots), config, summary)

@@ -24,6 +24,7 @@ from farzi.summary.recipe import Recipe
 from farzi.summary.summary import Summary
 from farzi.teachers.defaults import default_models, default_recipe, train_default_teachers
 from farzi.teachers.ensemble import Ensemble
+from farzi.teachers.feeding import as_it_was_fed
 from farzi.teachers.knowledge import Knowledge
 from farzi.teachers.teaching import train_teachers
 
@@ -74,7 +75,8 @@ def learn(executor: Executor, config: Config) -> Knowledge:
 def teacher_models(env: Environment, config: Config) -> list[ModelFactory]:
     """Return the models that the settings list as teachers, or the default ones for this data."""
     entries = config.teachers.models or default_models(env.dataset)
-    return [load_model(env, entry, _longest_row(config)) for entry in entries]
+    context = _longest_row(config)
+    return [as_it_was_fed(env, load_model(env, entry, context), context) for entry in entries]
 
 
 def summarise(

@@ -73,6 +73,7 @@ def _working(label: str, given: list[Any], options: dict[str, Any]) -> Iterator[
             "teacher_steps",
             "mask_seen",
         ],
+        "Your own model": ["padding", "length"],
         "Filters": ["min_length", "min_count", "max_vocabulary"],
         **_RUNNING,
     }
@@ -131,7 +132,7 @@ def distill(
         print(to_json(facts | {key: summary.provenance.get(key) for key in found}))
 
 
-@with_settings({"Options": ["mask_seen"], **_RUNNING})
+@with_settings({"Options": ["metric", "padding", "length", "mask_seen"], **_RUNNING})
 def evaluate(
     summary: SummaryFile,
     data: Annotated[
@@ -190,7 +191,7 @@ def _print_evaluation(result: dict[str, Any]) -> None:
     print(result["verdict"])
 
 
-@with_settings(_RUNNING)
+@with_settings({"Options": ["padding", "length"], **_RUNNING})
 def audit(
     summary: SummaryFile,
     data: Annotated[list[str], typer.Option(help="What it was distilled from. Repeatable.")],

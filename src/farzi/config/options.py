@@ -11,6 +11,7 @@ from farzi.data.filters import Filters
 from farzi.data.reading import Reading
 from farzi.errors import FarziError, require
 from farzi.models.architecture import Architecture
+from farzi.models.layout import Layout
 from farzi.runtime.settings import Natural, as_tree, checked
 
 KEYS = {
@@ -25,6 +26,8 @@ KEYS = {
     "candidates": "distill.recipe.candidates",
     "outer_steps": "distill.refinement.steps",
     "mask_seen": "evaluate.mask_seen",
+    "metric": "evaluate.metric",
+    **{name: f"distill.student.{name}" for name in ("padding", "length")},
 }
 """This is the key in `params.yaml` that each short name stands for."""
 _IN_ORDER = sorted(KEYS.items(), key=lambda pair: pair[1])  # A whole goes before its parts.
@@ -36,6 +39,8 @@ def config_from(
     """Return the settings that these short names give. None leaves a setting at its default."""
     unknown = sorted(options.keys() - KEYS)
     require(not unknown, f"There is no setting {', '.join(unknown)}: see help(farzi.distill).")
+    padding, length, *_ = Layout.declared(options.pop("padding", None), options.pop("length", None))
+    own = {"numbering": numbering, "padding": padding, "length": length}
     options["device"] = options.get("device") and str(options["device"])
     given = {
         key: as_tree(options[name]) for name, key in _IN_ORDER if options.get(name) is not None
@@ -45,9 +50,9 @@ def config_from(
     if teacher is not None:
         teachers = teacher if isinstance(teacher, list | tuple) else [teacher]
         require(teachers, "teacher is an empty list: give a model, or leave it out.")
-        given["teachers.models"] = [_entry(each, numbering) for each in teachers]
+        given["teachers.models"] = [_entry(each, own) for each in teachers]
     if student is not None:
-        given["distill.student"] = entry = _entry(student, numbering)
+        given["distill.student"] = entry = _entry(student, own)
         given["evaluate.students"] = [entry]
     try:
         return Config.of({**given, "evaluate.collapse": None})
@@ -57,10 +62,10 @@ def config_from(
         raise FarziError(text.removeprefix(": ")) from None
 
 
-def _entry(model: Any, numbering: Any) -> Student:
+def _entry(model: Any, own: dict[str, Any]) -> Student:
     if isinstance(model, str | Architecture):
         shape = Architecture(model) if isinstance(model, str) else model
-        return Student(**vars(shape), numbering=numbering)
+        return Student(**vars(shape), **own)
     require(
         callable(model),
         "A model must be a name, a torch.nn.Module or a function make(tokens) that returns one, "
@@ -68,4 +73,4 @@ def _entry(model: Any, numbering: Any) -> Student:
     )
     named = getattr(model, "func", model)  # This looks through `functools.partial`.
     named = named if hasattr(named, "__qualname__") else type(named)
-    return Student(f"{named.__module__}:{named.__name__}", numbering=numbering, module=model)
+    return Student(f"{named.__module__}:{named.__name__}", module=model, **own)

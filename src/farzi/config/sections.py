@@ -11,6 +11,7 @@ from farzi.data.reading import Reading
 from farzi.data.sizes import size_text
 from farzi.data.splits import Split
 from farzi.models.architecture import Architecture
+from farzi.models.layout import Layout, Padding
 from farzi.runtime.settings import (
     FILLED,
     Count,
@@ -26,6 +27,7 @@ from farzi.runtime.settings import (
     checked,
     merged,
 )
+from farzi.scoring.metrics import METRIC_NAMES
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,15 @@ class ModelEntry(Architecture):
 
     Args:
         numbering: a JSON file of your model's number for each of your ids.
+        padding: the side on which its rows are padded when it is served. By default it is trained
+            to work on either side, and with none.
+        length: the length to which they are padded, or its longest history; by default, as many
+            events as it takes.
     """
 
     numbering: Any = None
+    padding: Padding | None = None
+    length: Count | None = None
     module: Any = field(default=None, repr=False)
     """This is the object that a Python caller gave in place of a name."""
 
@@ -79,6 +87,11 @@ class ModelEntry(Architecture):
     def architecture(self) -> Architecture:
         """Return the model's name and shape."""
         return Architecture(self.name, self.width, self.layers, self.heads, self.dropout)
+
+    @property
+    def layout(self) -> Layout:
+        """Return what is said of how it is fed."""
+        return Layout(self.padding, self.length)
 
 
 @dataclass(frozen=True)
@@ -100,9 +113,10 @@ class Student(ModelEntry):
     @property
     def label(self) -> str:
         """Return the name, with each setting that is not the default."""
-        keys = "width", "layers", "heads", "dropout", "lr_scale"
+        keys = "width", "layers", "heads", "dropout", "lr_scale", "padding", "length"
         changed = (key for key in keys if getattr(self, key) != getattr(Student, key))
-        return " ".join([self.name, *(f"{key}={getattr(self, key):g}" for key in changed)])
+        said = (f"{key}={getattr(self, key):{'' if key == 'padding' else 'g'}}" for key in changed)
+        return " ".join([self.name, *said])
 
     def trains_on(self, method: str, sizes: list[str], rank: int | None = None) -> bool:
         """Tell whether the limits allow a summary or baseline that goes by any of these sizes."""
@@ -198,9 +212,11 @@ class Evaluate(Settings):
             logs, `transformer` for text, or the `hf:NAME` that the summary was made for.
         seeds: one student of each model is trained for each.
         lr_scales: multiples of the learning rate to try. By default your own model tries three.
+        metric: the headline, by which students are also tuned: such as `ndcg_at_10`, `hr_at_20`,
+            `mrr` or `accuracy`. By default it is `ndcg_at_100`, or `perplexity` for text.
         checks: validation checks, for choosing where to stop.
         mask_seen: rank without the items already seen; `auto` does unless many events repeat.
-        full_recipe: changes to the recipe for the full data; by default it is the teachers'.
+        full_recipe: one recipe for the full data, in place of a search among several.
         equal_cost: also train on the full data for each summary's steps and batch size.
         baseline_lr: the learning rate for samples, which also try three times as much.
         baseline_passes: the passes over a sample.
@@ -210,6 +226,9 @@ class Evaluate(Settings):
     students: Annotated[list[Student], FILLED] | None = None
     seeds: Annotated[list[Natural], FILLED] = field(default_factory=lambda: [0])
     lr_scales: Annotated[list[Positive], FILLED] | None = None
+    metric: Annotated[str, Rule(METRIC_NAMES.get, f"one of {', '.join(METRIC_NAMES)}")] | None = (
+        None
+    )
     checks: Count = 8
     mask_seen: bool | Literal["auto"] = "auto"
     full_recipe: StudentRecipe | None = None

@@ -45,9 +45,7 @@ def split_corpus(name: str, corpus: Corpus, split: Split) -> Dataset:
     splitter = {"user": _by_user, "time": _by_time}.get(split.method, _last_event)
     settings = asdict(split) if splitter is not _last_event else {"method": split.method}
     settings |= {"seed": split.seed} if split.method == "sampled" else {}
-    return require_every_part(
-        Dataset(name, corpus, settings, *splitter(corpus, split))
-    )
+    return require_every_part(Dataset(name, corpus, settings, *splitter(corpus, split)))
 
 
 def split_as_given(name: str, corpus: Corpus, parts: Integers) -> Dataset:

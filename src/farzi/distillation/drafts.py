@@ -22,9 +22,9 @@ from farzi.models.factory import ModelFactory
 from farzi.runtime.progress import Notify
 from farzi.summary.manifest import Manifest, SourceSize
 from farzi.summary.summary import Summary
-from farzi.teachers.defaults import for_students
 from farzi.teachers.ensemble import Ensemble, Teacher, history_used
 from farzi.teachers.knowledge import Knowledge
+from farzi.training.tuning import work_of
 from farzi.version import VERSION
 
 _SHORTEST_ROW = 3
@@ -45,6 +45,8 @@ class Draft:
     """Given an environment and `settings`, it makes an unrefined summary."""
     summary: Summary = field(init=False)
     seconds: float = 0.0
+    work: int = 0
+    """This is the work of the students that were trained for its sake."""
     manifest: Manifest = field(default_factory=Manifest)
     history: dict[str, Any] = field(default_factory=dict)
     """This is what happened in refinement."""
@@ -86,6 +88,8 @@ class Draft:
             teacher_recipe=teachers[0].trajectory.recipe,
             brought_teachers=[each.factory.weights_digest for each in teachers if each.brought],
             student=self.student.name if self.student and pretrained else None,
+            work=self.work
+            + sum(work_of(x.factory, x.trajectory.recipe) for x in teachers if not x.brought),
             copied=copied_share(dataset, summary),
             chance_matches=chance_matches(dataset, summary),
             versions={"farzi": VERSION, "torch": str(torch.__version__)},
@@ -123,12 +127,9 @@ def write_starts(executor: Executor, drafts: Sequence[Draft], judge: ModelFactor
     rank, searches = min(max(judge.abilities.width, _LEAST_TOP_RANK), _MOST_TOP_RANK), {}
     for draft in (draft for draft in drafts if not draft.settings.sized):
         if (start := Plan(draft.settings, draft.plan.teachers).start) not in searches:
-            recipe = for_students(
-                draft.knowledge.teachers[0].trajectory.recipe, executor.env.dataset
-            )
             write = partial(draft.write, most_rank=rank)
-            searches[start] = search_size(executor, write, start.settings, judge, recipe)
-        (draft.summary, _, draft.seconds), record = searches[start]
+            searches[start] = search_size(executor, write, start.settings, judge)
+        (draft.summary, _, draft.seconds, draft.work), record = searches[start]
         draft.settings = draft.settings.at_size(draft.summary.size)
         draft.manifest = replace(draft.manifest, search=record)
 

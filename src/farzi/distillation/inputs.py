@@ -92,8 +92,8 @@ class Writer:
             at_once = max(1, self._teachers.block_positions // history.shape[1])
             for first in range(0, len(active), at_once):
                 own, inputs = active[first:][:at_once], history[first:][:at_once]
-                logits = self._teachers.predict(to_device(inputs, self._device)).plain()
-                logits = logits.at(slice(inputs.shape[1] - 1, None, inputs.shape[1]))
+                ends = np.arange(inputs.shape[1] - 1, inputs.size, inputs.shape[1])
+                logits = self._teachers.predict(to_device(inputs, self._device), ends).plain()
                 for start in range(0, len(own), size):
                     block = slice(start, start + size)
                     self._draw(rows, own[block], place, logits.at(block).dense())

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial, reduce
-from itertools import product
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -18,11 +17,12 @@ from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import CPU, memory_advice
 from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import METRIC_NAMES, Check, share_of, signed
-from farzi.summary.recipe import LARGE_CATALOGUE, Recipe
+from farzi.summary.recipe import LARGE_CATALOGUE
 from farzi.summary.summary import Summary
+from farzi.teachers.rivals import full_data_recipes
 from farzi.training.batches import check_reads
 from farzi.training.fitting import CHECKS, validated
-from farzi.training.tuning import Option, full_data_options, lr_scales_of
+from farzi.training.tuning import Option, lr_scales_of, work_of
 
 EVENT_SHARE, POSITIONS_A_TOKEN = 0.05, 4
 
@@ -37,6 +37,7 @@ class Attempt(NamedTuple):
     summary: Summary
     check: Check
     seconds: float
+    work: int
 
 
 def most_positions(dataset: Dataset) -> int:
@@ -71,15 +72,14 @@ def search_size(
     write: "partial[Summary]",
     settings: Distillation,
     judge: ModelFactory,
-    full_recipe: Recipe,
 ) -> tuple[Attempt, dict[str, Any]]:
     """Return the summary of the size that suits `judge`, and a record of the search.
 
-    `write(env, settings=...)` makes a summary. The attempt's time is that of the whole search.
+    `write(env, settings=...)` makes a summary. The time and the work are the whole search's.
     """
     quality, metric = settings.quality, executor.env.validation.metric
     sizes = sizes_to_try(executor.env.dataset, settings.shape.length, quality)
-    full = _full_data_value(executor, judge, full_recipe) if quality else None
+    full = _full_data_value(executor, judge) if quality else None
 
     def enough(attempt: Attempt) -> bool:
         return bool(quality and full and share_of(metric, attempt.check.value, full) >= quality)
@@ -105,7 +105,8 @@ def search_size(
         "reached": enough(chosen) if quality else None,
     }
     executor.notify(_described(chosen, record))
-    return chosen._replace(seconds=sum(each.seconds for each in attempts)), record
+    _, _, seconds, work = zip(*attempts, strict=True)
+    return chosen._replace(seconds=sum(seconds), work=sum(work)), record
 
 
 def written(env: Environment, write: "partial[Summary]") -> Summary:
@@ -129,15 +130,15 @@ def _attempt(env: Environment, write: "partial[Summary]", judge: ModelFactory) -
         for n, scale in enumerate(scales, 1)
     ]
     best = max(checks, key=lambda check: signed(env.validation.metric, check.value))
-    return Attempt(summary, best, perf_counter() - started)
+    return Attempt(summary, best, perf_counter() - started, count * work_of(judge, summary.recipe))
 
 
-def _full_data_value(executor: Executor, judge: ModelFactory, recipe: Recipe) -> float:
-    """Return the judge's best validation score on the full data, tuned as `evaluate` tunes."""
-    options = product(full_data_options(recipe, judge), lr_scales_of(judge))
+def _full_data_value(executor: Executor, judge: ModelFactory) -> float:
+    """Return the judge's best validation score on the full data, among `evaluate`'s recipes."""
+    options = (Option(None, each) for each in full_data_recipes(executor.env.dataset, judge))
     train = partial(validated, students=[judge], seed=_SEED, checks=CHECKS)
     name = f"{judge.name} on the full data"
-    jobs = [Job(partial(train, option=option.scaled(scale)), name) for option, scale in options]
+    jobs = [Job(partial(train, option=option), name) for option in options]
     values = (float(value) for value, _ in executor.run(jobs, "students"))
     return max(values, key=partial(signed, executor.env.validation.metric))
 

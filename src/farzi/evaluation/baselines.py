@@ -14,12 +14,11 @@ from farzi.data.dataset import Dataset
 from farzi.data.overview import size_of, training_size
 from farzi.data.samplers import Windows, draw_samples
 from farzi.data.sizes import Size
-from farzi.models.factory import ModelFactory
 from farzi.summary.recipe import Recipe
 from farzi.summary.summary import Summary
 from farzi.summary.targets import HardTargets
 from farzi.training.batches import RealBatches, batch_shape
-from farzi.training.tuning import Option, full_data_options
+from farzi.training.tuning import Option
 
 _SAMPLE_BATCH, _FEWEST_STEPS, _HISTORY = 800, 100, 25
 
@@ -53,11 +52,11 @@ def summary_subject(name: str, summary: Summary, **columns: Any) -> Subject:
     return Subject(name, [Option(summary, recipe)], {**described, **columns})
 
 
-def full_data_subject(dataset: Dataset, recipe: Recipe, student: ModelFactory) -> Subject:
-    """Return all the training events under their own recipe."""
-    cost = round(recipe.steps * RealBatches(dataset, recipe, torch.device("cpu")).positions)
+def full_data_subject(dataset: Dataset, recipes: Sequence[Recipe]) -> Subject:
+    """Return all the training events under each of these recipes, at the cost of the first."""
+    cost = round(recipes[0].steps * RealBatches(dataset, recipes[0], torch.device("cpu")).positions)
     columns = {"method": "full", "size": "full", **training_size(dataset), "cost": cost}
-    return Subject("full", full_data_options(recipe, student), columns)
+    return Subject("full", [Option(None, each) for each in recipes], columns)
 
 
 def equal_cost_subject(dataset: Dataset, full_recipe: Recipe, rival: Subject) -> Subject:

@@ -22,11 +22,13 @@ class Environment:
     device: torch.device = CPU
     progress: Progress = silent
     snapshot: Snapshot = field(default_factory=Snapshot)
+    metric: str | None = None
+    """Validation goes by this, or by the usual one for the data."""
 
     @cached_property
     def validation(self) -> Evaluator:
         """Return what scores the validation events, or a fixed sample where they are many."""
-        return Evaluator.for_checks(self.dataset, self.masked, self.device)
+        return Evaluator.for_checks(self.dataset, self.masked, self.device, self.metric)
 
     def evaluator(self, part: Part) -> Evaluator:
         """Return what scores all the events of a part."""

@@ -110,7 +110,7 @@ class Executor:
         if any(env.snapshot.part(key).started() for key in jobs):
             self.notify("Going on from the saved state of an earlier try.")
         data = cluster.dataset if cluster else env.dataset
-        start = partial(_start, data, env.masked, self._device)
+        start = partial(_start, data, env.masked, env.metric, self._device)
         tasks = [
             Task(partial(start, job.call, env.snapshot.part(key)), job.cost or 1.0, job.name)
             for key, job in jobs.items()
@@ -129,7 +129,7 @@ class Executor:
 
     def _key(self, job: Job, models: list[ModelFactory]) -> str:
         dataset = self.env.dataset
-        about = _code_digest(), _arithmetic(), self._device.type, self.env.masked
+        about = _code_digest(), _arithmetic(), self._device.type, self.env.masked, self.env.metric
         call = _described(job.call, models)
         return settings_digest([*about, dataset.corpus.kind, dataset.digest, call])
 
@@ -137,12 +137,14 @@ class Executor:
 def _start(
     data: Dataset | Callable[[], Dataset],
     masked: bool,
+    metric: str | None,
     device: torch.device,
     call: Callable[[Environment], Any],
     snapshot: Snapshot,
     progress: Progress,
 ) -> Any:
-    return call(Environment(data() if callable(data) else data, masked, device, progress, snapshot))
+    dataset = data() if callable(data) else data
+    return call(Environment(dataset, masked, device, progress, snapshot, metric))
 
 
 def _described(value: Any, models: list[ModelFactory]) -> Any:

@@ -14,6 +14,7 @@ from farzi.language.hub import load_part, model_config
 from farzi.language.tokenizer import model_tokenizer
 from farzi.models.architecture import Architecture
 from farzi.models.factory import ModelFactory
+from farzi.models.layout import AS_TRAINED, Layout
 from farzi.runtime.memory import allowances
 
 _COPIES_IN_TRAINING = 6  # They are the weights, their gradients, Adam's two, and two checkpoints.
@@ -31,11 +32,13 @@ class LanguageModel(ModelFactory):
         """Check that the model suits the data and the machine, and try it on a tiny batch."""
         name = architecture.name
         _check(name, vocabulary, context, device)
-        model = cls.of(
-            architecture, vocabulary, context, None, device, partial(load_language_model, name)
-        )
+        load = partial(load_language_model, name)
+        model = cls.of(architecture, vocabulary, context, None, device, load, AS_TRAINED)
         first = model_tokenizer(name).first_token
         return replace(model, abilities=model.abilities._replace(first_token=first))
+
+    def _with_room_for_padding(self, module: nn.Module, layout: Layout) -> None:
+        """Its tokenizer's order is its own."""
 
     def _made(self, source: Callable[[], nn.Module]) -> nn.Module:
         return source()

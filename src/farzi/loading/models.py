@@ -19,5 +19,5 @@ def load_model(env: Environment, entry: ModelEntry, context: int) -> ModelFactor
     if isinstance(numbering, str | Path):
         numbering = read_numbering(Path(numbering).expanduser())
     return ModelFactory.of(
-        entry.architecture, vocabulary, context, numbering, env.device, entry.module
+        entry.architecture, vocabulary, context, numbering, env.device, entry.module, entry.layout
     )

@@ -15,7 +15,7 @@ from farzi.losses.kernels import Factors
 from farzi.losses.sampled import Candidates
 
 _SPARE_CANDIDATES = 64
-_LEAST_LOG_CHANCE = -50.0  # This stands in for a logit of minus infinity, which has no factors.
+_LEAST_LOG_CHANCE = -50.0  # This stands in for a mask, whose huge logits would spoil the factors.
 
 
 class Columns(NamedTuple):
@@ -130,7 +130,9 @@ class LinearLogits(Logits):
 
     def plain(self) -> Self:
         """Fold the numbering and the bias into `states` and `weight`."""
-        states, table = self._factors(self._without_spare().columns)
+        bias = self.bias  # A model may rule items out through it.
+        bias = bias if bias is None else bias.clamp_min(bias.max() + _LEAST_LOG_CHANCE)
+        states, table = replace(self, bias=bias)._factors(self._without_spare().columns)
         return type(self)(states, None, table)
 
     def dense(self) -> Tensor:
@@ -163,14 +165,14 @@ class DenseLogits(Logits):
         log_chances = self.dense().log_softmax(dim=-1)
         if targets.is_floating_point():
             targets = targets.flatten(0, -2)
-            allowed = log_chances[:, : targets.shape[1]].nan_to_num(torch.nan, None, -1e4)
+            allowed = log_chances[:, : targets.shape[1]].clamp_min(-1e4)
             return -((allowed * targets).sum(dim=-1) * weight).sum()
         return -(log_chances.gather(1, targets[:, None])[:, 0] * weight).sum()
 
     def plain(self) -> Self:
         """Hold log-probabilities over Farzi's tokens, with a floor under them."""
         log_chances = self._without_spare().dense().log_softmax(dim=-1)
-        return type(self)(log_chances.nan_to_num_(torch.nan, None, _LEAST_LOG_CHANCE), None)
+        return type(self)(log_chances.clamp_min_(_LEAST_LOG_CHANCE), None)
 
     def dense(self) -> Tensor:
         """Put the model's outputs in Farzi's order."""

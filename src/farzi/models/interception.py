@@ -13,7 +13,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from farzi.models.dropout import scaled
+
 _PRODUCTS = (torch.matmul, Tensor.matmul, Tensor.__matmul__)
+_DROPOUTS = {functional.dropout: "p", functional.scaled_dot_product_attention: "dropout_p"}
 
 
 class Head(NamedTuple):
@@ -40,6 +43,7 @@ class Interception(TorchFunctionMode):
         outputs: the model's number of outputs.
         read: if given, it is called with the table in place of each look-up of `tokens`.
         sparse: whether tables with a row for each token get sparse gradients.
+        dropout_scale: a factor for the rates of dropout that no layer holds.
     """
 
     def __init__(
@@ -49,10 +53,11 @@ class Interception(TorchFunctionMode):
         outputs: int,
         read: Callable[[Tensor], Tensor] | None = None,
         sparse: bool = False,
+        dropout_scale: float = 1.0,
     ) -> None:
         super().__init__()
         self._tokens, self._head, self._outputs = tokens, head, outputs
-        self._read, self._sparse = read, sparse
+        self._read, self._sparse, self._dropout_scale = read, sparse, dropout_scale
         self.products: list[tuple[Tensor, int]] = []
         """These are the products so far, each with its count of changes in place when made."""
 
@@ -60,6 +65,8 @@ class Interception(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is functional.embedding:
             return self._look_up(*args, **kwargs)
+        if (rate := _DROPOUTS.get(func)) in kwargs:
+            kwargs = {**kwargs, rate: scaled(kwargs[rate], self._dropout_scale)}
         head = self._as_head(func, args, kwargs)
         if head is not None and len(self.products) == self._head:
             raise HeadReached(head)

@@ -1,7 +1,8 @@
 """The one interface through which Farzi runs every teacher and student."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import sys
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,9 +15,11 @@ from farzi.engine.layout import Weights
 from farzi.errors import require
 from farzi.losses.logits import Columns, DenseLogits, LinearLogits, Logits
 from farzi.losses.mixture import mix
-from farzi.models.builtin import Cosine, Dropout, SequenceModel
+from farzi.models.builtin import Cosine, SequenceModel
 from farzi.models.interception import Head, HeadReached, Interception
+from farzi.models.layout import AS_TRAINED, PAD, Layout
 from farzi.models.numbering import Numbering
+from farzi.models.outputs import Output
 from farzi.runtime.devices import to_device
 
 _POSITIONS = 8192  # `predict` runs this many at once,
@@ -24,12 +27,6 @@ _DENSE_ELEMENTS = 1 << 24  # and fewer if their logits would be more than this,
 _STATE_ELEMENTS = 1 << 21  # or their states more than this.
 _GPU_SCALE = 8  # A GPU takes this many times as many.
 _MIXED_WIDTH = 256  # A narrower model waits for its kernels to start, and not for their products.
-_DROPOUT_RATES: dict[type[nn.Module], str] = {
-    Dropout: "p",
-    nn.modules.dropout._DropoutNd: "p",
-    nn.RNNBase: "dropout",
-    nn.MultiheadAttention: "dropout",
-}
 
 
 class Abilities(NamedTuple):
@@ -46,6 +43,14 @@ class Abilities(NamedTuple):
     """This is the size of the states that its head reads, or its outputs if it has no head."""
     first_token: int | None = None
     """This is the BOS that a pretrained model needs before each row."""
+    output: Output = Output()
+    layout: Layout = AS_TRAINED
+    tied: bool = False
+    """It is true if its head's weights are its embeddings."""
+    dropout: float = 0.0
+    """This is the highest rate among its layers."""
+    untrainable: str | None = None
+    """This says why no training can change what it predicts."""
 
 
 class Predictor(Protocol):
@@ -59,26 +64,37 @@ class Predictor(Protocol):
     def block_positions(self) -> int:
         """Return how many positions it can score at once in modest memory."""
 
-    def predict(self, tokens: Tensor) -> Logits:
-        """Score what follows each of `tokens` (sequences, length), with the positions flattened."""
+    def predict(self, tokens: Tensor, picks: Integers | None = None) -> Logits:
+        """Score what follows each of `tokens` (sequences, length), with the positions flattened.
+
+        With `picks`, only those positions are scored.
+        """
 
 
 class Model:
     """A PyTorch module that reads and scores Farzi's tokens, whatever its own numbering.
 
-    The module maps token numbers (batch, length) to logits (batch, length, outputs), or to an
-    object with `.logits`; or it is a `SequenceModel`. Rows are padded on the right with real
-    tokens, so it needs no mask, but it must not look ahead.
+    The module maps token numbers (batch, length) to scores (batch, length, outputs), or it is a
+    `SequenceModel`. It gets no mask, and must not look ahead.
     """
 
     def __init__(
-        self, module: nn.Module, numbering: Numbering, abilities: Abilities, context: int
+        self,
+        module: nn.Module,
+        numbering: Numbering,
+        abilities: Abilities,
+        context: int,
+        dropout_scale: float = 1.0,
     ) -> None:
-        self.module, self.abilities = module, abilities
+        self.module, self.abilities, self._dropout_scale = module, abilities, dropout_scale
         self.context = min(context, abilities.longest or context)
         self.device = device_of(module)
         self._columns = _columns_of(numbering.numbers, abilities.outputs, self.device)
-        self._last_number = int(numbering.numbers[-1])
+        self._last_number, pad = int(numbering.numbers[-1]), abilities.layout.pad
+        self._numbers = to_device(
+            np.append(numbering.numbers, PAD if pad is None else pad), self.device
+        )
+        """This is the module's number for each token, with its padding's last."""
         wide = abilities.head is not None and abilities.width >= _MIXED_WIDTH
         self.mixed = wide and self.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
         """If it is true, the plain loop runs all but the head in bfloat16."""
@@ -116,10 +132,15 @@ class Model:
         """Run the module on `tokens` (batch, length), and flatten the positions.
 
         `weights` stand in for the module's own parameters. With `sparse`, its tables get
-        gradients for the rows in use alone.
+        gradients for the rows in use alone. A token may be `PAD`.
         """
-        if self._columns is not None:
-            tokens = self._columns.outputs[tokens]
+        tokens, (padding, length, pad, fixed) = self._numbers[tokens], self.abilities.layout
+        if fixed and length and (missing := length - tokens.shape[1]):
+            sides = (missing, 0) if padding == "left" else (0, missing)
+            rows = nn.functional.pad(tokens, sides, value=self._last_number if pad is None else pad)
+            places = torch.arange(rows.numel(), device=self.device).view_as(rows)
+            used = places.narrow(1, sides[0], tokens.shape[1])
+            return self._run(rows, weights, None, sparse).at(used.ravel())
         if (first := self.abilities.first_token) is None:
             return self._run(tokens, weights, None, sparse)
         # A row that has its BOS already is padded on the right instead.
@@ -154,25 +175,36 @@ class Model:
         return logits
 
     @torch.no_grad()
-    def predict(self, tokens: Tensor) -> Logits:
-        """Score what follows each of `tokens` (sequences, length), with no dropout.
+    def predict(self, tokens: Tensor, picks: Integers | None = None) -> Logits:
+        """Score what follows each of `tokens` (sequences, length), or the flat `picks` of them.
 
-        Sequences that are longer than the context are read in overlapping windows.
+        It uses no dropout. Sequences that are longer than the context are read in overlapping
+        windows. A model that is padded on the left has a window for each position, at its end.
         """
         self.module.eval()
-        count, length = tokens.shape
-        context = min(self.context, length)
-        position = np.arange(length)
-        start = window_starts(position + 1, length, context)
-        starts, window = np.unique(start, return_inverse=True)
-        cells = to_device(starts[:, None] + np.arange(context), self.device)
-        blocks = tokens[:, cells].flatten(0, 1).split(max(1, self.block_positions // context))
-        first, *others = map(self.logits, blocks)
-        logits = first.followed_by(others)
-        if context == length:
-            return logits
-        picks = (np.arange(count)[:, None] * len(starts) + window) * context + position - start
-        return logits.at(to_device(picks.ravel(), self.device))
+        length, layout = tokens.shape[1], self.abilities.layout
+        context, picks = (
+            min(self.context, length),
+            np.arange(tokens.numel()) if picks is None else picks,
+        )
+        row, known = picks // length, picks % length + 1
+        start = (
+            known - context if layout.padding == "left" else window_starts(known, length, context)
+        )
+        tokens = nn.functional.pad(tokens, (context, 0), value=PAD)
+        firsts, window = np.unique(row * tokens.shape[1] + context + start, return_inverse=True)
+        places, size = window * context + known - 1 - start, max(1, self._rows_at_once(context))
+        order, parts = np.argsort(window, kind="stable"), []
+        for first in range(0, len(firsts), size):
+            cells = to_device(firsts[first : first + size, None] + np.arange(context), self.device)
+            own = order[slice(*np.searchsorted(window[order], [first, first + size]))]
+            logits = self.logits(tokens.ravel()[cells])
+            parts.append(logits.at(to_device(places[own] - first * context, self.device)))
+        return parts[0].followed_by(parts[1:]).at(to_device(np.argsort(order), self.device))
+
+    def _rows_at_once(self, context: int) -> int:
+        _, length, _, fixed = self.abilities.layout
+        return self.block_positions // (length if fixed and length else context)
 
     def _run(self, tokens: Tensor, weights: Weights | None, read: Any, sparse: bool) -> Logits:
         outputs, head, *_ = self.abilities
@@ -186,12 +218,14 @@ class Model:
             found = Head(self._call(inputs, weights), table, None)
         else:
             try:
-                with Interception(tokens, head, outputs, read, sparse):
-                    output = self._call(tokens, weights)
+                watch = Interception(tokens, head, outputs, read, sparse, self._dropout_scale)
+                with uncompiled(), watch:
+                    returned = self._call(tokens, weights)
             except HeadReached as reached:
                 found = reached.head
             else:
-                return DenseLogits(_flat(getattr(output, "logits", output)), self._columns)
+                logits = self.abilities.output.logits(returned, self.module.training)
+                return DenseLogits(_flat(logits), self._columns)
         return LinearLogits(_flat(found.states), self._columns, found.weight, found.bias, sparse)
 
     def _call(self, inputs: Tensor, weights: Weights | None) -> Any:
@@ -220,30 +254,10 @@ def window_starts(known: Integers, most_known: Integers | int, context: int) -> 
     return np.clip(start, 0, np.maximum(most_known - context, 0))
 
 
-def scale_dropout(module: nn.Module, scale: float) -> list[tuple[nn.Module, str, float]]:
-    """Multiply the rate of each dropout layer by `scale`, and return the rates as they were."""
-    rates = [
-        (layer, name, getattr(layer, name))
-        for layer in module.modules()
-        for kind, name in _DROPOUT_RATES.items()
-        if isinstance(layer, kind)
-    ]
-    for layer, name, rate in rates:
-        setattr(layer, name, rate * scale)
-    return rates
-
-
-@contextmanager
-def borrowed(module: nn.Module, dropout_scale: float = 1.0) -> Iterator[None]:
-    """Scale the module's dropout for the block, then give back its rates, modes and gradients."""
-    modes = [(layer, "training", layer.training) for layer in module.modules()]
-    gradients = [(parameter, "grad", parameter.grad) for parameter in module.parameters()]
-    rates = scale_dropout(module, dropout_scale)
-    try:
-        yield
-    finally:
-        for owner, name, value in (*modes, *gradients, *rates):
-            setattr(owner, name, value)
+def uncompiled() -> AbstractContextManager[Any]:
+    """Run compiled modules as they were written: rows vary in shape, and their head is caught."""
+    loaded = "torch._dynamo" in sys.modules  # Loading it takes a second.
+    return torch.compiler.set_stance("force_eager") if loaded else nullcontext()
 
 
 def _flat(values: Tensor) -> Tensor:

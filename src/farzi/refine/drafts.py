@@ -17,9 +17,10 @@ from farzi.refine.refinement import refine
 from farzi.scoring.metrics import Check
 from farzi.summary.summary import Summary
 from farzi.training.fitting import validated
-from farzi.training.tuning import Option
+from farzi.training.tuning import Option, work_of
 
 _SHORTER = (25, 12, 6, 3)
+_REVERSE_STEP = 5  # A step that is differentiated takes about as long as this many plain ones.
 
 
 def shorten_rows(executor: Executor, drafts: Sequence[Draft]) -> None:
@@ -35,10 +36,7 @@ def shorten_rows(executor: Executor, drafts: Sequence[Draft]) -> None:
         draft.settings = draft.settings.in_rows(length)
     recipes = (draft.settings.student_recipe() for draft in short)
     for steps, row in dict.fromkeys((recipe.steps, recipe.context) for recipe in recipes):
-        executor.notify(
-            f"For {steps:,} steps, the summary has rows of {row} events. Give the trained model no "
-            f"more than a sequence's last {row}."
-        )
+        executor.notify(f"For {steps:,} steps, the summary has rows of {row} events.")
 
 
 def refine_all(
@@ -62,9 +60,15 @@ def refine_all(
             objective=objective,
         )
         jobs.append(Job(call, draft.plan.name, start.events * settings.outer_loop().steps))
-    for (draft, _), (summary, history, gain) in zip(chosen, executor.run(jobs), strict=True):
+    for (draft, _), job, (summary, history, gain) in zip(
+        chosen, jobs, executor.run(jobs), strict=True
+    ):
         draft.summary, draft.history = summary, asdict(history)
         draft.seconds += history.seconds
+        window = replace(summary.recipe, steps=draft.settings.outer_loop().window)
+        draft.work += (
+            _REVERSE_STEP * len(history.norms) * work_of(job.call.keywords["students"][0], window)
+        )
         draft.manifest = replace(draft.manifest, refinement=gain)
         named = f"{draft.plan.name}: " * (len(drafts) > 1)
         if history.warning:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -129,8 +129,8 @@ def find_answer(results: Results, share: float, summaries: Path) -> Answer:
     chosen = test.loc[checked.name]
     manifest = load_summary(summaries / f"{chosen['name']}.safetensors").manifest
     doubts = cautions(manifest, results.about["test_targets"])
-    rows = [row for _, row in test[test["name"].isin([chosen["name"]])].iterrows()]
-    verdicts = [_verdict(test, row, results.metric, doubts) for row in rows]
+    stored = json.loads(results.about["verdicts"])[chosen["name"]].values()
+    verdicts = [replace(Verdict(**each), cautions=doubts) for each in stored]
     full = rivals_of(test, chosen)["full"]
     reached, value = bool(checked.share >= share), float(checked[results.metric])
     return Answer(chosen, full, verdicts, share, reached, originality(manifest), value)
@@ -143,14 +143,6 @@ def rivals_of(table: pd.DataFrame, summary: Any) -> dict[str, Any]:
     rows = rows[(rows.method != "equal-cost") | rows.cost.isin([summary.cost])]
     rows = rows[(rows.method != "teachers") | (rows.teacher == summary.teacher)]
     return {row.method: row for _, row in rows.iterrows()}
-
-
-def _verdict(table: pd.DataFrame, row: Any, metric: str, doubts: list[str]) -> Verdict:
-    rivals = rivals_of(table, row)
-    baselines = {name: float(rivals[name][metric]) for name in NAMES if name in rivals}
-    values = float(row[metric]), float(rivals["full"][metric])
-    steps = int(rivals["full"].student_steps) if is_pretrained(row.student) else None
-    return Verdict(row["size"], row.student_settings, metric, *values, baselines, doubts, steps)
 
 
 def model_search(results: Results) -> pd.DataFrame:

@@ -32,6 +32,7 @@ _COLOURS = {
     "popularity": "#8c8c8c",
     "markov": "#b5a16b",
     "recent": "#7b5ea7",
+    "neighbours": "#8c6d31",
     "untouched": "#e69f00",
     "equal-cost": "#222222",
 }
@@ -41,6 +42,7 @@ _REFERENCES = {
     "popularity": ("popularity", ":"),
     "markov": ("Markov chain", ":"),
     "recent": ("recent, then Markov", "-."),
+    "neighbours": ("counts of nearby items", "-."),
     "untouched": ("untouched", "--"),
 }
 _RING: dict[str, Any] = {"marker": "o", "ms": 15, "mfc": "none", "mec": "#d1242f", "ls": "none"}

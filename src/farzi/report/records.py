@@ -15,7 +15,7 @@ from farzi.report.results import COLUMNS, GROUP
 from farzi.report.statistics import by_popularity, paired_gain
 from farzi.research.collapse import Collapse
 from farzi.runtime.files import atomic, settings_digest, write_json
-from farzi.scoring.metrics import Floats, Scores, headline_metric, share_of
+from farzi.scoring.metrics import Floats, Scores, share_of
 
 _GAIN_COLUMNS = [*GROUP, "metric", "runs", "users", "start", "refined", "gain", "low", "high"]
 
@@ -23,8 +23,8 @@ _GAIN_COLUMNS = [*GROUP, "metric", "runs", "users", "start", "refined", "gain", 
 class Records:
     """Collects the scores of one evaluation, and writes them as tables."""
 
-    def __init__(self, dataset: Dataset, masked: bool) -> None:
-        self._dataset = dataset
+    def __init__(self, dataset: Dataset, masked: bool, metric: str) -> None:
+        self._dataset, self._metric = dataset, metric
         self._common = {"dataset": dataset.name, "split": dataset.split["method"], "masked": masked}
         text = dataset.corpus.kind == "text"
         self._paired_metric = "cross_entropy" if text else "ndcg_at_100"
@@ -99,7 +99,7 @@ class Records:
             **self._common,
             "data_hash": dataset.digest,
             "kind": dataset.corpus.kind,
-            "metric": headline_metric(dataset.corpus.kind),
+            "metric": self._metric,
             "terms": dataset.origin.get("terms"),
             "vocabulary": dataset.vocabulary_size,
             "split": dataset.split,
@@ -109,13 +109,13 @@ class Records:
         write_json(folder / "about.json", {"format_version": 1, **facts, **about})
 
     def _add(self, columns: dict[str, Any], scores: Scores) -> None:
-        for metric, value in scores.metrics().items():
+        for metric, value in scores.metrics(self._metric).items():
             row = {**self._common, **columns, **_group(columns)}
             self._rows.append({**row, "metric": metric, "value": value})
 
     def _shares(self, rows: pd.DataFrame) -> list[float]:
         """Return each headline value as a share of the same student's mean on the full data."""
-        metric, keys = headline_metric(self._dataset.corpus.kind), ["student_settings", "part"]
+        metric, keys = self._metric, ["student_settings", "part"]
         headline = rows[(rows.metric == metric) & (rows.stopping == "validation")]
         full = headline[headline.method == "full"].groupby(keys).value.mean().to_dict()
         return [

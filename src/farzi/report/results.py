@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from farzi.runtime.files import as_text, atomic, read_json
-from farzi.scoring.metrics import LANGUAGE, RANKING, share_of
+from farzi.scoring.metrics import metrics_for, share_of
 
 GROUP = ["method", "size", "teacher", "variant", "student_settings"]
 """Runs that agree in these columns differ only in their seeds."""
@@ -77,7 +77,7 @@ class Results:
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        return LANGUAGE if self.about["kind"] == "text" else RANKING
+        return metrics_for(self.about["kind"], self.metric)
 
     def runs(self, part: str, stopping: str = "validation") -> pd.DataFrame:
         """Return one row a trained student, with a column for each metric."""

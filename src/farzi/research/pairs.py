@@ -73,8 +73,9 @@ class Followers:
         """Return how many positions it can score at once in modest memory."""
         return self.teachers.block_positions
 
-    def predict(self, tokens: Tensor) -> DenseLogits:
-        """Score what follows each of `tokens` (count, 1)."""
+    def predict(self, tokens: Tensor, picks: Integers | None = None) -> DenseLogits:
+        """Score what follows each of `tokens` (count, 1), or the `picks` of them."""
+        tokens = tokens if picks is None else tokens[picks]
         wanted, last = tokens[:, 0].cpu().numpy(), _last_tokens(self.dataset, self.histories)
         first, end = (np.searchsorted(last, wanted, side) for side in ("left", "right"))
         owners, chosen = spans(first, np.minimum(end - first, _OCCURRENCES))
@@ -84,8 +85,8 @@ class Followers:
         for start in range(0, len(chosen), step):
             windows = Windows(*(each[chosen[start : start + step]] for each in self.histories))
             rows = to_device(windows.tokens(self.dataset, _HISTORY), tokens.device)
-            ends = to_device(np.arange(len(rows)) * _HISTORY + windows.counts - 1, rows.device)
-            chances = self.teachers.predict(rows).at(ends).plain().dense().softmax(dim=-1)
+            ends = np.arange(len(rows)) * _HISTORY + windows.counts - 1
+            chances = self.teachers.predict(rows, ends).plain().dense().softmax(dim=-1)
             total.index_add_(0, to_device(owners[start : start + step], rows.device), chances)
         return DenseLogits((total / total.sum(dim=1, keepdim=True)).clamp_min(1e-12).log(), None)
 

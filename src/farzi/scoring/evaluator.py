@@ -45,6 +45,7 @@ class Evaluator:
         masked: whether to leave the items already seen out of the ranking.
         device: where the models to be scored are.
         most_targets: if there are more, a fixed random sample of the sequences is kept.
+        metric: what choices go by; by default, the usual one for the data.
     """
 
     def __init__(
@@ -54,9 +55,10 @@ class Evaluator:
         masked: bool,
         device: torch.device,
         most_targets: int | None = None,
+        metric: str | None = None,
     ) -> None:
         self.dataset, self.masked, self.device = dataset, masked, device
-        self.metric = headline_metric(dataset.corpus.kind)
+        self.metric = metric or headline_metric(dataset.corpus.kind)
         start, self._end = dataset.targets[part]
         counts, missed = self._end - start, dataset.missed.get(part, 0 * start)
         if most_targets is not None and counts.sum() > most_targets:
@@ -72,9 +74,11 @@ class Evaluator:
         """This is how far a long history has been read, and where each token last stood in it."""
 
     @classmethod
-    def for_checks(cls, dataset: Dataset, masked: bool, device: torch.device) -> "Evaluator":
+    def for_checks(
+        cls, dataset: Dataset, masked: bool, device: torch.device, metric: str | None = None
+    ) -> "Evaluator":
         """Return one for the validation events, or for a fixed sample where they are many."""
-        return cls(dataset, "validation", masked, device, _CHECK_TARGETS)
+        return cls(dataset, "validation", masked, device, _CHECK_TARGETS, metric)
 
     def last_tokens(self) -> Integers:
         """Return the token just before each target."""
@@ -103,7 +107,7 @@ class Evaluator:
 
         def blocks() -> Iterator[tuple[Integers, Tensor]]:
             for targets, windows, picks in self._windows(predictor):
-                logits = predictor.predict(self._tensor(windows)).at(self._tensor(picks)).plain()
+                logits = predictor.predict(self._tensor(windows), picks).plain()
                 for rows in self._slices(len(targets)):
                     yield targets[rows], logits.at(rows).dense()
 

@@ -13,11 +13,10 @@ Floats = NDArray[np.float64]
 
 RANKING = ("hr_at_10", "hr_at_100", "ndcg_at_10", "ndcg_at_100", "mrr", "auc", "cross_entropy")
 LANGUAGE = ("perplexity", "sentence_perplexity", "accuracy", "cross_entropy")
+_CUTOFFS = (5, 10, 20, 50, 100)
 METRIC_NAMES = {
-    "hr_at_10": "HR@10",
-    "hr_at_100": "HR@100",
-    "ndcg_at_10": "nDCG@10",
-    "ndcg_at_100": "nDCG@100",
+    **{f"hr_at_{cutoff}": f"HR@{cutoff}" for cutoff in _CUTOFFS},
+    **{f"ndcg_at_{cutoff}": f"nDCG@{cutoff}" for cutoff in _CUTOFFS},
     "mrr": "MRR",
     "auc": "AUC",
     "cross_entropy": "Cross-entropy",
@@ -34,6 +33,12 @@ _NEAR_SHARE, _NEAR_NATS = 0.99, 0.03
 def headline_metric(kind: str) -> str:
     """Return the metric that validation goes by, and that reports lead with."""
     return "perplexity" if kind == "text" else "ndcg_at_100"
+
+
+def metrics_for(kind: str, headline: str | None) -> tuple[str, ...]:
+    """Return the metrics that are reported for this kind of data."""
+    usual = LANGUAGE if kind == "text" else RANKING
+    return usual if headline is None or headline in usual else (headline, *usual)
 
 
 def signed(metric: str, value: float) -> float:
@@ -112,6 +117,13 @@ class Scores:
         values = self.per_target(metric) if self.kind == "text" else self.per_sequence(metric)
         return float(values.mean())
 
-    def metrics(self) -> dict[str, float]:
-        """Return every metric that suits this kind of data."""
-        return {name: self.value(name) for name in (LANGUAGE if self.kind == "text" else RANKING)}
+    def metrics(self, headline: str | None = None) -> dict[str, float]:
+        """Return the usual metrics for this kind of data, and the `headline`."""
+        return {name: self.value(name) for name in metrics_for(self.kind, headline)}
+
+    def margin(self, other: "Scores", metric: str) -> float:
+        """Return how far two models' values may differ by the luck of the users, at 95%."""
+        each = "cross_entropy" if metric in LOWER_IS_BETTER else metric
+        gaps = np.nan_to_num(self.per_sequence(each) - other.per_sequence(each), False, 0, 0, 0)
+        margin = 1.96 * float(gaps.std()) / math.sqrt(max(len(gaps) - 1, 1))
+        return margin if metric == each else margin * self.value(metric)

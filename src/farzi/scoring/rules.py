@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from farzi.data.dataset import Dataset, Integers, spans
-from farzi.runtime.devices import CPU
 from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import Scores, share_of, signed
 
@@ -36,12 +35,12 @@ class Rules:
     back. Where seen items are masked, it therefore ranks as the chain does.
     """
 
-    def __init__(self, dataset: Dataset, masked: bool) -> None:
+    def __init__(self, validation: Evaluator) -> None:
+        dataset = validation.dataset
         self._size = size = dataset.vocabulary_size
         self._popularity = ((dataset.train_counts + 1) / (dataset.train_events + size)).astype("f4")
         self._pairs, self._counts = transitions(dataset)
         self._edges = np.searchsorted(self._pairs, np.arange(size + 1) * size)
-        validation = Evaluator.for_checks(dataset, masked, CPU)
 
         def quality(smoothing: float) -> float:
             scores = self._score_chain(validation, smoothing, recent=False)

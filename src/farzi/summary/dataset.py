@@ -2,27 +2,47 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+from warnings import warn
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
+from farzi.data.dataset import Integers
 from farzi.errors import require
 from farzi.losses.top import top_cross_entropies
-from farzi.models.numbering import Numbering
+from farzi.models.layout import AS_TRAINED, PAD, Layout, Padding
+from farzi.models.numbering import Numbering, own_numbering_message
+from farzi.models.packing import rectangle
+from farzi.summary.lines import Kind, kinds_for, layout_for, lines_of
+from farzi.summary.recipe import Recipe
 from farzi.summary.sparse import SparseTargets
 from farzi.summary.storage import SummarySource, as_summary
+from farzi.summary.summary import Summary
+from farzi.summary.targets import Targets
+
+_PADDED_CELLS = 4  # Padding makes a batch at most about this many times as large.
+_NO_LENGTH = (
+    "No length was given, so batches hold histories of up to 50 events. Give length if your model "
+    "takes fewer, or is served with more."
+)
+_NO_NUMBERING = (
+    "No numbering was given, so the model's token n is summary.vocabulary[n]. If it has numbers of "
+    "its own for your ids, give them as numbering."
+)
 
 
 class SummaryDataset(Dataset[tuple[Tensor, Any]]):
     """Pairs `(inputs, targets)` for a model that predicts the next token at every position.
 
-    `targets` is (length, tokens): one distribution a position, and zeros where the position is
-    padding, which is on the right. `inputs` is (length,) token numbers for a labelled summary. For
-    a tied one it is (length, tokens) distributions, to be read as `inputs @ embedding.weight`.
+    `targets` is (length, tokens): one distribution a position, and zeros where there is nothing to
+    learn. `inputs` is (length,) token numbers for a labelled summary. For a tied one it is (length,
+    tokens) distributions, to be read as `inputs @ embedding.weight`.
 
-    Rows may be short, so take `recipe.batch_events // recipe.context` of them for a batch, and give
-    the trained model no more than a user's last `recipe.context` events.
+    Read it through a `DataLoader`, with `recipe.batch_events // recipe.context` rows a batch. Its
+    batches then vary in shape: they are the summary's short rows, or those rows joined and padded,
+    so that the model learns every position at which it is served.
 
     Args:
         summary: a summary, or the path of one.
@@ -33,11 +53,16 @@ class SummaryDataset(Dataset[tuple[Tensor, Any]]):
         sparse: for a summary with sparse targets, give `targets` as a pair of (length, top)
             tensors: the likeliest tokens and their probabilities. `summary_loss` then takes the
             other tokens as one class, which teaches better than any sharing out of their mass.
+        padding: "left" or "right", if you know how the model's rows are padded when it is served.
+            With `length`, every row then has that length. The padding token is the number of
+            `<pad>` in `numbering`, or else 0 if no id has that, or else the next after the ids'.
+        length: the length to which rows are padded, or the longest history; by default 50.
 
     Example:
-        >>> inputs, targets = farzi.SummaryDataset("summary.safetensors")[0]
+        >>> numbering = {item: number for number, item in enumerate(summary.vocabulary, 1)}
+        >>> inputs, targets = farzi.SummaryDataset(summary, numbering, padding="left", length=30)[0]
         >>> inputs.shape, targets.shape
-        (torch.Size([10]), torch.Size([10, 60]))
+        (torch.Size([30]), torch.Size([30, 61]))
     """
 
     def __init__(
@@ -46,12 +71,16 @@ class SummaryDataset(Dataset[tuple[Tensor, Any]]):
         numbering: Mapping[Any, int] | None = None,
         tokens: int | None = None,
         sparse: bool = False,
+        *,
+        padding: Padding | None = None,
+        length: int | None = None,
     ) -> None:
         self.summary = summary = as_summary(summary)
-        self._rows = summary.in_rows(summary.recipe.context).to("cpu", torch.float32)
-        self._used = torch.nonzero(self._rows.lengths > (self._rows.tokens is None))[:, 0]
-        numbers, most = Numbering.of(numbering, summary.vocabulary)
-        self._numbers, self.tokens = torch.from_numpy(numbers), tokens or most
+        layout, own = (
+            layout_for(summary, padding, length),
+            Numbering.of(numbering, summary.vocabulary),
+        )
+        self.tokens, numbers = tokens or own.tokens, own.numbers
         require(
             numbers.max() < self.tokens,
             f"numbering must lie from 0 to {self.tokens - 1}, the model's last output.",
@@ -60,23 +89,92 @@ class SummaryDataset(Dataset[tuple[Tensor, Any]]):
             not sparse or (summary.top and len(set(numbers)) == len(numbers)),
             "sparse needs a summary with sparse targets, and a number of its own for each id.",
         )
-        self._sparse = sparse
+        require(length or padding != "left", "With padding on the left, give its length too.")
+        if numbering is None:
+            check_order(summary, "of this loop", self.tokens, None)
+        rows = summary.in_rows(min(summary.recipe.context, length or summary.recipe.context))
+        if layout != AS_TRAINED:
+            if not length:
+                warn(_NO_LENGTH, stacklevel=2)
+            pad = own.pad if own.pad < self.tokens or padding == "left" else None
+            width = length or max(Recipe.context, rows.context)
+            layout = Layout(
+                padding, width, pad, bool(padding and length and rows.tokens is not None)
+            )
+        self._rows, self._layout, self._sparse = rows.to("cpu", torch.float32), layout, sparse
+        self._kinds, self._batches = kinds_for(rows, layout), 0
+        self._numbers = torch.from_numpy(numbers)
+        self._used = np.flatnonzero(self._rows.lengths > (rows.tokens is None))
 
     def __len__(self) -> int:
         return len(self._used)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Any]:
-        rows, row = self._rows, int(self._used[index])
-        if self._sparse and isinstance(rows.targets, SparseTargets):
-            used = torch.arange(rows.size.length)[:, None] < rows.lengths[row]
-            top = self._numbers[rows.targets.tokens[row]], rows.targets.probabilities[row] * used
-            return self._numbers[rows.inputs()[row]], top
-        chances = rows.distributions_of(row)
-        chances[rows.lengths[row] :] = 0
-        chances = chances.new_zeros(len(chances), self.tokens).index_add_(1, self._numbers, chances)
+        """Return a row as it is stored. If `length` was given, it takes its turn as a batch."""
+        return self._items([index], self._next_kind() if self._layout.fixed else "rows")[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Tensor, Any]]:
+        """Return a batch of about as many positions as these rows have."""
+        return self._items(indices, self._next_kind())
+
+    def _next_kind(self) -> Kind:
+        """A worker starts anew in each epoch, and so at a turn of its own."""
+        worker, self._batches = get_worker_info(), self._batches + 1
+        turn = self._batches - 1 + (worker.seed if worker else 0)
+        return self._kinds[turn % len(self._kinds)]
+
+    def _items(self, indices: Sequence[int], kind: Kind) -> list[tuple[Tensor, Any]]:
+        rows, (_, length, pad, fixed) = self._rows, self._layout
+        chosen, lengths, tied = self._used[[*indices]], rows.lengths.numpy(), rows.tokens is None
+        width = (length or 0) + tied if fixed or kind != "rows" else rows.size.length
+        if kind == "rows":
+            chosen = chosen[: max(1, _PADDED_CELLS * lengths[chosen].sum() // width)]
+            cells, used = rectangle(chosen * rows.size.length, lengths[chosen], width=width)
+        else:
+            random, positions = (
+                np.random.default_rng(int(torch.randint(1 << 62, ()))),
+                lengths[chosen].sum(),
+            )
+            if positions < width:  # A line needs more rows than these.
+                chosen = np.append(chosen, random.choice(self._used, width))
+            starts = chosen * rows.size.length
+            cells, used = lines_of(kind, starts, lengths[chosen], positions, width, random)
         if rows.tokens is None:
-            return chances[:-1], chances[1:]
-        return self._numbers[rows.tokens[row]], chances
+            chances, used = self._chances(cells), used & (cells % rows.size.length > 0)
+            return [
+                *zip(
+                    chances[:, :-1],
+                    (chances * torch.from_numpy(used)[..., None])[:, 1:],
+                    strict=True,
+                )
+            ]
+        inputs, mask = self._numbers[rows.tokens.ravel()[cells]], torch.from_numpy(used)
+        if pad is not None and (fixed or kind == "padded"):
+            inputs[~mask if kind == "rows" else torch.from_numpy(cells == PAD)] = pad
+        if self._sparse and isinstance(top := self._targets(cells), SparseTargets):
+            pairs = zip(self._numbers[top.tokens], top.probabilities * mask[..., None], strict=True)
+            return [*zip(inputs, pairs, strict=True)]
+        targets = torch.zeros(*cells.shape, self.tokens)
+        targets[mask] = self._chances(cells[used][None])[0]
+        return [*zip(inputs, targets, strict=True)]
+
+    def _targets(self, cells: Integers) -> Targets:
+        return self._rows.targets.rearranged(lambda tensor: tensor.flatten(0, 1)[cells])
+
+    def _chances(self, cells: Integers) -> Tensor:
+        chances = self._targets(cells).distributions()
+        return torch.zeros(*cells.shape, self.tokens).index_add_(2, self._numbers, chances)
+
+
+def check_order(summary: Summary, name: str, outputs: int, reserved: int | None) -> None:
+    """Say that a model gets Farzi's order of the ids, or refuse that if it shows one of its own."""
+    ids = summary.token_names()
+    if "tokenizer" in summary.provenance or ids == [*map(str, range(len(ids)))]:
+        return
+    require(reserved is None or reserved >= len(ids), own_numbering_message(name, reserved))
+    fit = outputs > len(ids) and all(each.isdecimal() and int(each) < outputs for each in ids)
+    require(not fit, own_numbering_message(name, None))
+    warn(_NO_NUMBERING, stacklevel=3)
 
 
 def summary_loss(logits: Tensor, targets: Tensor | Sequence[Tensor]) -> Tensor:

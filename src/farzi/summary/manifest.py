@@ -58,6 +58,8 @@ class Manifest:
     """These are hashes of the weights of the teachers that the user trained."""
     student: str | None = None
     """This is the pretrained language model that the summary was written for."""
+    work: int | None = None
+    """This estimates the arithmetic of all the trainings that its making took."""
     copied: float | None = None
     chance_matches: ChanceMatches | None = None
     search: dict[str, Any] | None = None

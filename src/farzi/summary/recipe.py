@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from farzi.runtime.settings import Count, Fraction, Natural, NotNegative, Positive, Settings
+from farzi.runtime.settings import Count, Natural, NotNegative, Positive, Settings
 
 LARGE_CATALOGUE = 20_000
 """From this many tokens on, a step scores a sample of them by default, and updates rows in use."""
@@ -28,7 +28,7 @@ class Recipe(Settings):
         batch_events: a batch is as many whole rows as fit in this many positions.
         context: the most events that the model reads at once.
         candidates: a step scores only this many sampled tokens, or all of them if it is 0.
-        dropout_scale: the share of the model's own dropout to use.
+        dropout_scale: a factor for the model's own dropout.
     """
 
     steps: Count = 1000
@@ -38,7 +38,7 @@ class Recipe(Settings):
     batch_events: Count = 1600
     context: Count = 50
     candidates: Natural = 0
-    dropout_scale: Fraction = 1.0
+    dropout_scale: NotNegative = 1.0
 
     @classmethod
     def for_data(cls, events: int, vocabulary: int = 0) -> "Recipe":

@@ -10,7 +10,7 @@ from farzi.jobs.executor import Executor
 from farzi.models.factory import ModelFactory
 from farzi.scoring.metrics import share_of, signed
 from farzi.scoring.rules import transitions
-from farzi.summary.recipe import Recipe, default_candidates
+from farzi.summary.recipe import Recipe
 from farzi.teachers.ensemble import Teacher
 from farzi.teachers.teaching import train_teachers
 
@@ -29,17 +29,6 @@ def default_recipe(dataset: Dataset) -> Recipe:
     wanted = max(_LONGER * usual.steps, min(_FEWEST_STEPS, dataset.train_events / 10))
     steps = min(50 * round(wanted / 50), _MOST_STEPS)
     return replace(usual, steps=steps, candidates=usual.candidates or sampled)
-
-
-def for_students(recipe: Recipe, dataset: Dataset) -> Recipe:
-    """Return the teachers' recipe for a student of the full data.
-
-    Default teachers sample a smaller catalogue than students do. A student of the summary scores
-    all of it, so its rival must too.
-    """
-    if recipe.candidates != default_recipe(dataset).candidates:
-        return recipe
-    return replace(recipe, candidates=default_candidates(dataset.vocabulary_size))
 
 
 def dropout_for_density(dataset: Dataset) -> float:

@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from farzi.data.dataset import Integers
 from farzi.losses.logits import Logits, mean_logits
 from farzi.models.factory import ModelFactory
 from farzi.models.model import Model
@@ -67,11 +68,11 @@ class Ensemble:
         return min(model.block_positions for model in self.models)
 
     @torch.no_grad()
-    def predict(self, tokens: Tensor) -> Logits:
-        """Score what follows each of `tokens` (sequences, length), with the positions flattened."""
-        rows = max(1, self.block_positions // tokens.shape[1])
+    def predict(self, tokens: Tensor, picks: Integers | None = None) -> Logits:
+        """Score what follows each of `tokens` (sequences, length), or the flat `picks` of them."""
+        rows = max(1, self.block_positions // tokens.shape[1]) if picks is None else len(tokens)
         blocks = (
-            mean_logits([model.predict(block) for model in self.models], self._weights)
+            mean_logits([model.predict(block, picks) for model in self.models], self._weights)
             for block in tokens.split(rows)
         )
         first = next(blocks)  # Each block has a table of its own, of which only this one is kept.

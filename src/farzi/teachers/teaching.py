@@ -70,6 +70,11 @@ def _if_trained(executor: Executor, factory: ModelFactory, recipe: Recipe) -> Tr
     if not beats_popularity(scores, env.validation):
         if not factory.ready_made:
             return None
+        require(
+            factory.numbered,
+            f"The teacher {factory.name} does hardly better than popularity in Farzi's order of "
+            "the ids. Give its own numbering (--numbering), or a class for Farzi to train.",
+        )
         executor.notify(
             f"Warning: the teacher {factory.name} does hardly better than popularity, or worse, on "
             f"validation data ({METRIC_NAMES[metric]} {scores.value(metric):.2f}). Check that it "

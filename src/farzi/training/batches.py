@@ -1,5 +1,6 @@
 """What a model trains on, step by step: real events, or a summary in either form."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -7,17 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from farzi.data.dataset import Dataset, Integers, spans
+from farzi.data.dataset import Dataset, Integers
 from farzi.data.samplers import WindowSampler, training_inputs
 from farzi.engine.layout import Weights
 from farzi.errors import require
 from farzi.losses.sampled import Candidates, CandidateSampler
+from farzi.models.layout import AS_TRAINED, PAD, Layout
 from farzi.models.model import Abilities, Model
+from farzi.models.packing import Packing, rectangle, rectangles_of, run_packed
 from farzi.runtime.devices import to_device
+from farzi.summary.lines import kinds_for, lines_of
 from farzi.summary.recipe import LARGE_CATALOGUE, Recipe
 from farzi.summary.summary import Summary
 from farzi.summary.targets import Batch, HardTargets
-from farzi.training.packing import pack, run_packed
 
 # Positions add draws from their own targets to a step's candidates: at least one each, and in all
 # about this many for each candidate, up to this many each.
@@ -72,7 +75,9 @@ class Batches(ABC):
 class RealBatches(Batches):
     """Random windows of the training events."""
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, device: torch.device) -> None:
+    def __init__(
+        self, dataset: Dataset, recipe: Recipe, device: torch.device, layout: Layout = AS_TRAINED
+    ) -> None:
         super().__init__(
             recipe,
             dataset.vocabulary_size,
@@ -80,7 +85,7 @@ class RealBatches(Batches):
         )
         pool = training_inputs(dataset)
         self.data, self.context = {}, min(recipe.context, int(pool.counts.max()))
-        self._corpus, self._device = dataset.corpus, device
+        self._corpus, self._device, self._left = dataset.corpus, device, layout.padding == "left"
         self._windows = WindowSampler(pool, self.context)
         length = self._windows.mean_length
         self._rows = max(1, round(min(recipe.batch_events, pool.counts.sum()) / length))
@@ -91,9 +96,10 @@ class RealBatches(Batches):
         sequences, starts, counts = self._windows.draw(
             self._rows, np.random.default_rng([seed, step])
         )
-        shapes, cells, used = pack(self._corpus.offsets[sequences] + starts, counts, self._device)
-        tokens = self._corpus.tokens
-        arrays = {"inputs": tokens[cells], "used": used, "targets": tokens[cells[used] + 1]}
+        starts, tokens = self._corpus.offsets[sequences] + starts, self._corpus.tokens
+        shapes, cells, used = Packing.of([*rectangles_of(starts, counts, self._device, self._left)])
+        inputs = np.where(cells == PAD, PAD, tokens[cells])
+        arrays = {"inputs": inputs, "used": used, "targets": tokens[cells[used] + 1]}
         batch = {name: to_device(np.array(a, np.int64), self._device) for name, a in arrays.items()}
         candidates = self._candidates(seed, step)
         candidates = candidates and candidates.including(batch["targets"])
@@ -105,36 +111,42 @@ class RealBatches(Batches):
 
 
 class SummaryBatches(Batches):
-    """A summary's rows, in a new order in each epoch.
+    """A summary's rows, in a new order in each epoch, and laid out as `layout` needs.
 
     With `unrolled`, the loss can be differentiated twice, and for the summary's own tensors.
     `draws` may be those of an earlier version of the summary, as they take a pass over it.
     """
 
     def __init__(
-        self, summary: Summary, recipe: Recipe, unrolled: bool, draws: Tensor | None
+        self, summary: Summary, recipe: Recipe, layout: Layout, unrolled: bool, draws: Tensor | None
     ) -> None:
         self._summary = summary = summary.in_rows(recipe.context)
         targets, vocabulary = summary.targets, summary.targets.vocabulary_size
         self.draws = draws
         super().__init__(recipe, vocabulary, self._frequency)
-        self.context, self._unrolled = summary.context, unrolled
+        self.context, self._unrolled = layout.length or summary.context, unrolled
+        self._kinds = kinds_for(summary, layout)
         self.data = targets.for_training(sampled=self._sampler is not None, unrolled=unrolled)
         self._device = next(iter(self.data.values())).device
         self._lengths = summary.lengths.cpu().numpy()
         self._rows, self._count, self.positions = batch_shape(summary, recipe)
         each = round(_OWN_DRAWS_A_CANDIDATE * recipe.candidates / self.positions)
         self._own_draws = min(max(each, 1), _MOST_OWN_DRAWS)
-        if self._count == len(self._rows) and self._sampler is None:
-            self.data, self.constant = self._gather(self.data, self._rows, None), True
+        if self._count == len(self._rows) and self._sampler is None and self._kinds == ["rows"]:
+            self.data, self.constant = self.batch(self.data, 0, 0), True
 
     @staticmethod
     def of(
-        summary: Summary, recipe: Recipe, *, unrolled: bool = False, draws: Tensor | None = None
+        summary: Summary,
+        recipe: Recipe,
+        layout: Layout = AS_TRAINED,
+        *,
+        unrolled: bool = False,
+        draws: Tensor | None = None,
     ) -> "SummaryBatches":
         """Return the batches for the summary's form."""
         kind = TiedBatches if summary.tokens is None else LabelledBatches
-        return kind(summary, recipe, unrolled, draws)
+        return kind(summary, recipe, layout, unrolled, draws)
 
     def batch(self, data: Batch, seed: int, step: int) -> Batch:
         """Take the next rows of the epoch."""
@@ -143,17 +155,17 @@ class SummaryBatches(Batches):
         epoch, turn = divmod(step, len(self._rows) // self._count)
         order = np.random.default_rng([seed, epoch]).permutation(self._rows)
         rows = order[turn * self._count :][: self._count]
+        starts, random = rows * self._summary.size.length, np.random.default_rng([seed, step, 2])
+        packing = self._laid_out(starts, self._lengths[rows], step, random)
         candidates = self._candidates(seed, step)
         if candidates is not None:
             assert self.draws is not None
             # A position's likely tokens are rare among all, so each brings draws of its own.
-            _, positions = spans(rows * self._summary.size.length, self._lengths[rows])
-            turns = np.random.default_rng([seed, step, 2]).integers(
-                self.draws.shape[1], size=(self._own_draws, len(positions))
-            )
+            positions = packing.cells[slice(None) if self._summary.tokens is None else packing.used]
+            turns = random.integers(self.draws.shape[1], size=(self._own_draws, len(positions)))
             cells = to_device(positions * self.draws.shape[1] + turns, self._device)
             candidates = candidates.including(self.draws.ravel()[cells.ravel()])
-        return self._gather(data, rows, candidates)
+        return self._gather(data, packing, candidates)
 
     def _frequency(self) -> Tensor:
         """Half of the shared candidates are uniform, so that every token is sometimes scored."""
@@ -164,8 +176,14 @@ class SummaryBatches(Batches):
         return counts / draws.numel() + 1 / targets.vocabulary_size
 
     @abstractmethod
-    def _gather(self, data: Batch, rows: Integers, candidates: Candidates | None) -> Batch:
-        """Return the batch of these rows."""
+    def _laid_out(
+        self, starts: Integers, lengths: Integers, step: int, random: np.random.Generator
+    ) -> Packing:
+        """Lay out a step's rows."""
+
+    @abstractmethod
+    def _gather(self, data: Batch, packing: Packing, candidates: Candidates | None) -> Batch:
+        """Return the batch of these cells."""
 
 
 class LabelledBatches(SummaryBatches):
@@ -175,14 +193,25 @@ class LabelledBatches(SummaryBatches):
         """Return the loss that the summary's kind of target defines."""
         return self._token_loss(self._summary.targets.loss, model, batch, weights)
 
-    def _gather(self, data: Batch, rows: Integers, candidates: Candidates | None) -> Batch:
-        summary, device = self._summary, self._device
+    def _laid_out(
+        self, starts: Integers, lengths: Integers, step: int, random: np.random.Generator
+    ) -> Packing:
+        kinds = self._kinds
+        own = math.ceil(len(starts) * kinds.count("rows") / len(kinds))
+        parts = [*rectangles_of(starts[:own], lengths[:own], self._device)] if own else []
+        for kind in (kind for kind in kinds if kind != "rows"):
+            positions = lengths.sum() / len(kinds)
+            parts.append(lines_of(kind, starts, lengths, positions, self.context, random))
+        return Packing.of(parts)
+
+    def _gather(self, data: Batch, packing: Packing, candidates: Candidates | None) -> Batch:
+        summary, device, (shapes, cells, used) = self._summary, self._device, packing
         assert summary.tokens is not None
-        shapes, cells, used = pack(rows * summary.size.length, self._lengths[rows], device)
+        inputs = summary.tokens.ravel()[to_device(cells, device)]
         positions = to_device(cells[used], device)
         return {
             **summary.targets.select(data, positions, candidates, unrolled=self._unrolled),
-            "inputs": summary.tokens.ravel().index_select(0, to_device(cells, device)),
+            "inputs": inputs.masked_fill(to_device(cells == PAD, device), PAD),
             "used": to_device(used, device),
             "shapes": shapes,
             "candidates": candidates,
@@ -199,19 +228,29 @@ class TiedBatches(SummaryBatches):
         logits = model.logits_of_mixtures(rows, over, weights).at(batch["before"])
         return self._summary.targets.loss(logits, batch, batch["weight"], candidates)
 
-    def _gather(self, data: Batch, rows: Integers, candidates: Candidates | None) -> Batch:
-        length, device = self._summary.size.length, self._device
-        columns = np.arange(length)
-        positions = to_device((rows[:, None] * length + columns).ravel(), device)
+    def _laid_out(
+        self, starts: Integers, lengths: Integers, step: int, random: np.random.Generator
+    ) -> Packing:
+        """The kinds of line take turns, as the distributions must be one tensor."""
+        kind, width = self._kinds[step % len(self._kinds)], self.context + 1
+        if kind == "rows":
+            return Packing.of([rectangle(starts, lengths)])
+        return Packing.of([lines_of(kind, starts, lengths, lengths.sum(), width, random)])
+
+    def _gather(self, data: Batch, packing: Packing, candidates: Candidates | None) -> Batch:
+        ((rows, length),), device = packing.shapes, self._device
+        positions, columns = to_device(packing.cells, device), np.arange(length)
         selected = self._summary.targets.select(data, positions, candidates, unrolled=True)
-        distributions = selected["distributions"].view(len(rows), length, -1)
+        distributions = selected["distributions"].view(rows, length, -1)
         # The states are shifted to meet their targets, as slicing those would copy a dense tensor.
-        before = np.arange(len(rows))[:, None] * (length - 1) + np.maximum(columns - 1, 0)
-        scored = (columns > 0) & (columns < self._lengths[rows, None])
+        before = np.arange(rows)[:, None] * (length - 1) + np.maximum(columns - 1, 0)
+        scored = np.zeros(rows * length, bool)
+        scored[packing.used] = True
+        scored &= (packing.cells % self._summary.size.length > 0) & np.tile(columns > 0, rows)
         return {
             "distributions": distributions,
             "before": to_device(before.ravel(), device),
-            "weight": to_device(scored.ravel() / scored.sum(), device).to(distributions.dtype),
+            "weight": to_device(scored / max(scored.sum(), 1), device).to(distributions.dtype),
             "candidates": candidates,
         }
 
@@ -235,9 +274,9 @@ def batch_shape(summary: Summary, recipe: Recipe) -> tuple[Integers, int, float]
 
 
 def batches_of(
-    summary: Summary | None, dataset: Dataset, recipe: Recipe, device: torch.device
+    summary: Summary | None, dataset: Dataset, recipe: Recipe, device: torch.device, layout: Layout
 ) -> Batches:
     """Return the batches of a summary, or of all the training events if there is none."""
     if summary is None:
-        return RealBatches(dataset, recipe, device)
-    return SummaryBatches.of(summary.to(device), recipe)
+        return RealBatches(dataset, recipe, device, layout)
+    return SummaryBatches.of(summary.to(device), recipe, layout)

@@ -114,7 +114,7 @@ def fit(
     recipe = replace(recipe, context=factory.context(recipe.context))
     steps = sorted({math.ceil(recipe.steps * check**2 / checks**2) for check in range(checks + 1)})
     with memory_advice(MEMORY_ADVICE):
-        batches = batches_of(summary, validation.dataset, recipe, device)
+        batches = batches_of(summary, validation.dataset, recipe, device, factory.abilities.layout)
         model = factory.build(batches.context, seed, device, recipe.dropout_scale)
         trainer = Trainer(model, batches, recipe, seed)
         described = factory.architecture, recipe, batches.context, seed, steps

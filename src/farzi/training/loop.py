@@ -11,12 +11,17 @@ from torch import Tensor, nn
 from farzi.engine.layout import Weights
 from farzi.errors import FarziError, require
 from farzi.losses import precision
-from farzi.models.model import Model, borrowed
+from farzi.models.dropout import borrowed
+from farzi.models.layout import Padding
+from farzi.models.model import Model
 from farzi.models.numbering import Numbering
+from farzi.models.padding import reserved_number
 from farzi.models.trial import try_module
 from farzi.runtime.devices import memory_advice, seed_generators, seeded
 from farzi.runtime.progress import Progress, silent
 from farzi.runtime.settings import checked
+from farzi.summary.dataset import check_order
+from farzi.summary.lines import layout_for
 from farzi.summary.recipe import Recipe
 from farzi.summary.storage import SummarySource, as_summary
 from farzi.summary.targets import Batch
@@ -33,6 +38,8 @@ def train(
     summary: SummarySource,
     numbering: Mapping[Any, int] | None = None,
     *,
+    padding: Padding | None = None,
+    length: int | None = None,
     recipe: Recipe | None = None,
     seed: int = 0,
     progress: Progress = silent,
@@ -44,19 +51,25 @@ def train(
     training diverges, the module gets its earlier weights back and `FarziError` is raised.
 
     Args:
-        model: maps token numbers (batch, length) to logits (batch, length, tokens), or to an object
-            with `.logits`, without looking ahead. It may have more outputs than there are ids.
+        model: maps token numbers (batch, length) to logits or probabilities (batch, length,
+            tokens), without looking ahead. They may be in a tuple, a dictionary or an object with
+            `.logits`. It may have more outputs than there are ids.
         summary: a summary, or the path of one.
         numbering: your model's number for each of your ids, as in `SummaryDataset`.
+        padding: "left" or "right", if you know how the model's rows are padded when it is served.
+            By default it learns to work on either side, and with no padding.
+        length: the length to which they are padded, or the longest history. By default it is the
+            most that the model takes, or 128 if it has no limit.
         recipe: the steps, learning rate and batches to use in place of `summary.recipe`.
         seed: fixes the order of the batches and the dropout.
         progress: called with the share of the steps that are done.
 
     Example:
         >>> ids = summary.vocabulary
+        >>> numbering = {item: number for number, item in enumerate(ids)}
         >>> model = nn.Sequential(nn.Embedding(len(ids), 16), nn.Linear(16, len(ids)))
-        >>> model = farzi.train(model, summary)
-        >>> scores = model(torch.tensor([[ids.index("i7")]]))
+        >>> model = farzi.train(model, summary, numbering)
+        >>> scores = model(torch.tensor([[numbering["i7"]]]))
         >>> ids[scores.argmax()] in ("i8", "i9", "i10")  # In this log, those follow i7.
         True
     """
@@ -67,14 +80,16 @@ def train(
     require(checked("seed", seed, int) >= 0, "seed must not be negative.")
     summary = as_summary(summary)
     recipe = checked("recipe", recipe, Recipe | None) or summary.recipe
-    numbers = Numbering.of(numbering, summary.vocabulary)
-    context = min(recipe.context, summary.context)
-    abilities = try_module(model, type(model).__name__, numbers, context)
-    check_reads(summary, abilities, type(model).__name__)
-    adapted = Model(model, numbers, abilities, context)
+    numbers, name = Numbering.of(numbering, summary.vocabulary), type(model).__name__
+    layout, context = layout_for(summary, padding, length), min(recipe.context, summary.context)
+    abilities = try_module(model, name, numbers, layout, context)
+    check_reads(summary, abilities, name)
+    if numbering is None:
+        check_order(summary, name, abilities.outputs, reserved_number(model, numbers.tokens))
+    adapted = Model(model, numbers, abilities, context, recipe.dropout_scale)
     recipe, before = replace(recipe, context=adapted.context), adapted.state_dict()
     with borrowed(model, recipe.dropout_scale), memory_advice(MEMORY_ADVICE):
-        batches = SummaryBatches.of(summary.to(adapted.device), recipe)
+        batches = SummaryBatches.of(summary.to(adapted.device), recipe, abilities.layout)
         trainer = Trainer(adapted, batches, recipe, int(seed))
         while trainer.step < recipe.steps:
             trainer.train(min(trainer.steps_at_once, recipe.steps - trainer.step))
@@ -103,7 +118,7 @@ class Trainer:
         self.model, self.step = model, 0
         self._batches, self._recipe, self._seed = batches, recipe, seed
         parameters = list(model.trainable().values())
-        require(parameters, "The model has no weight to train: all are frozen.")
+        require(not model.abilities.untrainable, str(model.abilities.untrainable))
         affordable = _WEIGHTS_AT_ONCE // sum(parameter.numel() for parameter in parameters)
         self.steps_at_once = min(max(affordable, 1), _STEPS_AT_ONCE)
         """This many steps are taken between reports of progress."""

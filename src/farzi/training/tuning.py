@@ -9,6 +9,8 @@ from farzi.summary.recipe import Recipe
 from farzi.summary.summary import Summary
 
 _OWN_MODEL_SCALES = (1 / 3, 1.0, 3.0)
+_STEP_POSITIONS = 400  # A step's fixed cost is about that of this many positions.
+_BODY_SLOWNESS, _USUAL_WIDTH = 8, 64  # A weight of the body takes longer than one of the head.
 
 
 class Option(NamedTuple):
@@ -27,12 +29,11 @@ def lr_scales_of(student: ModelFactory) -> Sequence[float]:
     return _OWN_MODEL_SCALES if student.ordinary else (1.0,)
 
 
-def full_data_options(recipe: Recipe, student: ModelFactory) -> list[Option]:
-    """Return the ways to train on all the training events, of which `recipe` is the first.
-
-    That recipe was not made for a user's model, which therefore also tries twice the steps, with
-    half the batch and half the context: much as it trains on a summary.
-    """
-    halves = {name: -(-getattr(recipe, name) // 2) for name in ("batch_events", "context")}
-    others = [replace(recipe, steps=2 * recipe.steps, **halves)] if student.ordinary else []
-    return [Option(None, each) for each in (recipe, *others)]
+def work_of(model: ModelFactory, recipe: Recipe, positions: float | None = None) -> int:
+    """Estimate a training's time from its arithmetic, in units that no machine changes."""
+    outputs, width = model.abilities.outputs, model.abilities.width
+    head = outputs * (width if model.abilities.head is not None else _USUAL_WIDTH)
+    body = max(model.parameters - head * (1 if model.abilities.tied else 2), 0)
+    scored = min(recipe.candidates / outputs or 1, 1) if model.abilities.head is not None else 1
+    positions = (positions or recipe.steps * recipe.batch_events) + _STEP_POSITIONS * recipe.steps
+    return round(positions * (_BODY_SLOWNESS * body + head * scored))

@@ -107,8 +107,8 @@ def _own_model_digest(workspace: Workspace, model: ModelEntry) -> str:
 
     Installed code counts only where the model itself is defined.
     """
-    from farzi.models.factory import import_model, starting_weights
     from farzi.models.identity import is_installed
+    from farzi.models.making import import_model, starting_weights
     from farzi.models.numbering import read_numbering
 
     home = workspace.home.root

@@ -1,18 +1,25 @@
 """Grouping a batch's rows by length, so that short rows do not pay for the padding of long ones."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from farzi.data.dataset import Integers
 from farzi.engine.layout import Weights
 from farzi.losses.logits import Logits
+from farzi.models.layout import PAD
 from farzi.models.model import Model
 
 # One more call of a model costs about as much as this many positions.
 _CALL_POSITIONS = {"cpu": 256, "cuda": 50_000}
+
+
+Rectangle = tuple[Integers, NDArray[np.bool_]]
+"""This is where each input of some rows lies in their source, and whether it has a target."""
 
 
 class Packing(NamedTuple):
@@ -22,21 +29,33 @@ class Packing(NamedTuple):
     cells: Integers
     """For each place in the rectangles, this is where its input lies in the source."""
     used: Integers
-    """These are the places that are not padding."""
+    """These are the places that have a target."""
+
+    @classmethod
+    def of(cls, rectangles: Sequence[Rectangle]) -> "Packing":
+        """Put rectangles one after another."""
+        cells = np.concatenate([cells.ravel() for cells, _ in rectangles])
+        used = np.concatenate([used.ravel() for _, used in rectangles])
+        return cls([each.shape for each, _ in rectangles], cells, np.flatnonzero(used))
 
 
-def pack(starts: Integers, lengths: Integers, device: torch.device) -> Packing:
-    """Lay out the rows `source[start : start + length]`. A row is padded with its last input."""
-    order = np.argsort(lengths, kind="stable")
-    starts, lengths = starts[order], lengths[order]
-    shapes, cells, used, first = [], [], [], 0
-    for end in _group_ends(lengths, _CALL_POSITIONS.get(device.type, _CALL_POSITIONS["cuda"])):
-        columns, own = np.arange(lengths[end - 1]), lengths[first:end, None]
-        shapes.append((end - first, len(columns)))
-        cells.append((starts[first:end, None] + np.minimum(columns, own - 1)).ravel())
-        used.append((columns < own).ravel())
+def rectangles_of(
+    starts: Integers, lengths: Integers, device: torch.device, left: bool = False
+) -> Iterator[Rectangle]:
+    """Lay out the rows `source[start : start + length]`, in groups of about one length."""
+    order, first = np.argsort(lengths, kind="stable"), 0
+    call = _CALL_POSITIONS.get(device.type, _CALL_POSITIONS["cuda"])
+    for end in _group_ends(lengths[order], call):
+        yield rectangle(starts[order[first:end]], lengths[order[first:end]], left)
         first = end
-    return Packing(shapes, np.concatenate(cells), np.flatnonzero(np.concatenate(used)))
+
+
+def rectangle(starts: Integers, lengths: Integers, left: bool = False, width: int = 0) -> Rectangle:
+    """Pad rows to `width`, or the longest: with their last input, or on the `left` with `PAD`."""
+    own, width = lengths[:, None], width or lengths.max()
+    places = np.arange(width) - left * (width - own)
+    cells = np.where(places < 0, PAD, starts[:, None] + np.minimum(places, own - 1))
+    return cells, (places >= 0) & (places < own)
 
 
 def run_packed(
