@@ -16,13 +16,15 @@ import torch
 from benchmarks.contenders import CONTENDERS
 from benchmarks.machine import RESULTS, hardware
 from benchmarks.problem import Problem, Shape
+from farzi.config.sections import Student
 from farzi.config.tree import Config
 from farzi.data.dataset import Corpus, Dataset
 from farzi.data.splits import Split, split_corpus
 from farzi.data.vocabulary import Vocabulary
 from farzi.evaluation.baselines import full_data_subject, summary_subject
-from farzi.evaluation.comparison import compare
+from farzi.evaluation.comparison import Trial, train_students
 from farzi.jobs.executor import Executor
+from farzi.loading.models import load_model
 from farzi.method import distill_summary, learn
 from farzi.runtime.devices import choose_device, clock
 from farzi.runtime.files import write_json
@@ -95,7 +97,9 @@ def distillation(scale: Scale, device: torch.device) -> dict[str, float]:
     started = clock(device)
     summary = distill_summary(executor, config)
     seconds = clock(device) - started
-    _, (_, own), *_ = compare(executor, config, [summary_subject("summary", summary)]).outcomes
+    model = load_model(executor.env, student := Student(), summary.recipe.context)
+    trial = Trial(summary_subject("summary", summary), student, model, 0)
+    (own,) = train_students(executor, [trial], config.evaluate)
     return {"seconds": seconds, "ndcg_at_100": own.test.value("ndcg_at_100")}
 
 

@@ -40,7 +40,9 @@ class Log(NamedTuple):
         options = {"max_vocabulary": self.max_vocabulary, "split_method": "last-event"}
         return load_data(self.paths, config_from(**self.reading, **options).ingest, print)
 
-    def summary(self, name: str, options: str = "") -> tuple[Path, dict[str, Any]]:
+    def summary(
+        self, name: str, options: str = "", split: str = "last-event"
+    ) -> tuple[Path, dict[str, Any]]:
         """Run `farzi distill`, and return the file with the command's time and memory.
 
         Without `options` no teacher is reused, so that the time includes them.
@@ -49,7 +51,7 @@ class Log(NamedTuple):
         if not record.exists():
             WORK.mkdir(parents=True, exist_ok=True)
             given = {**self.reading, "max-vocabulary": self.max_vocabulary, "out": path}
-            given["split"] = "last-event"
+            given["split"] = split
             words = [f"--{key}={value}" for key, value in given.items() if value]
             warm = not options and any((cache_folder() / "models").glob("*"))
             words += ["--no-cache"] if warm else options.split()
@@ -64,6 +66,9 @@ LOGS = {
     "beauty": Log("Beauty", "beauty/Beauty.txt*", {"format": "keyed-sequences"}),
     "diginetica": Log("Diginetica", "diginetica/week-*.txt*", _PAIRS),
 }
+
+
+YOOCHOOSE_DAY = Log("Yoochoose, one day", "yoochoose/day-01.txt*", _PAIRS, 2000)
 
 
 def measured(module: str, *arguments: str) -> dict[str, Any]:

@@ -21,6 +21,14 @@ from scripts.pages import fill, markdown_table
 Record = dict[str, Any]
 Rows = Iterator[list[object]]
 _STUDENTS = {"gru": "GRU", "transformer": "Transformer", "tied": "SASRec"}
+_SERVED = {
+    "declared": "SASRec, padded on the left, with `padding` and `length` given",
+    "undeclared": "The same, with nothing said",
+    "long": "With nothing said and no padding, on histories over 10",
+    "verdict": "What `farzi evaluate` says, on the day's own test events",
+    "replay": "RePlay's SASRec",
+    "rectools": "RecTools' SASRec",
+}
 _LOGS = {name: log.title for name, log in LOGS.items()}
 
 
@@ -44,12 +52,24 @@ def _making(record: Record) -> str:
     return f"{record['seconds'] / 60:.1f} min, {record['memory'] / 1e9:.1f} GB"
 
 
+def _rules(log: str) -> Record:
+    rules: Record = read_json(RESULTS / "rules" / f"{log}.json")
+    return rules
+
+
 def headline() -> Rows:
     """Yield each log's shares."""
-    yield ["Log", *_STUDENTS.values(), "GRU on a sample of that size"]
-    for title, record in _records("quality", _LOGS):
+    yield [
+        "Log",
+        *_STUDENTS.values(),
+        "GRU on a sample of that size",
+        "`neighbours`, against the GRU",
+    ]
+    for log, (title, record) in zip(_LOGS, _records("quality", _LOGS), strict=True):
         students = record["students"]
-        yield [title, *(_share(students[x]) for x in _STUDENTS), _share(students["gru"], "random")]
+        rule = _rules(log)["neighbours"] / fmean(students["gru"]["full"]["test"])
+        shares = [_share(students[x]) for x in _STUDENTS] + [_share(students["gru"], "random")]
+        yield [title, *shares, f"{rule:.0%}"]
 
 
 def students() -> Rows:
@@ -64,10 +84,21 @@ def students() -> Rows:
 
 def rivals() -> Rows:
     """Yield the GRU's other rivals."""
-    yield ["Log", "Full data at equal cost", "Random sample", "Best rule"]
-    for title, record in _records("quality", _LOGS):
+    yield ["Log", "Full data at equal cost", "Random sample", "`neighbours`", "Best other rule"]
+    for log, (title, record) in zip(_LOGS, _records("quality", _LOGS), strict=True):
         trained = (record["students"]["gru"][key]["test"] for key in ("equal-cost", "random"))
-        yield [title, *map(_spread, trained), f"{record['best_rule']:.2f}"]
+        rules = _rules(log)
+        other = max(rules[name] for name in ("popularity", "markov", "recent"))
+        own = f"{rules['neighbours']:.2f}, in {rules['seconds']:.0f} s"
+        yield [title, *map(_spread, trained), own, f"{other:.2f}"]
+
+
+def served() -> Rows:
+    """Yield each student as it is served, beside its rival."""
+    yield ["Student", "On the summary", "On the log", "Share"]
+    records = [x for _, x in _records("served", dict.fromkeys(["sasrec", "trainers"], ""))]
+    for key, (own, rival) in (pair for record in records for pair in record.items()):
+        yield [_SERVED[key], f"{own:.2f}", f"{rival:.2f}", f"{own / rival:.1%}"]
 
 
 def sizes() -> Rows:
@@ -146,7 +177,19 @@ def engine() -> Rows:
 
 PAGES = {
     "../README.md": [headline],
-    "results.md": [students, rivals, sizes, small, short, audits, language, scale, paper, engine],
+    "results.md": [
+        students,
+        rivals,
+        served,
+        sizes,
+        small,
+        short,
+        audits,
+        language,
+        scale,
+        paper,
+        engine,
+    ],
 }
 
 if __name__ == "__main__":

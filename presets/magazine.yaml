@@ -1,6 +1,7 @@
 # Amazon Magazine Subscriptions (2018), users with at least three ratings, as in the paper.
 ingest:
   source: magazine
+  split: {method: last-event}
   reading: {keep_duplicates: true}
   filters: {min_length: 3, min_users: 1}
 teachers:

@@ -1,6 +1,6 @@
 # The Netflix Prize data, which you supply: farzi run --preset netflix --set ingest.path=FOLDER
 # FOLDER holds only mv_*.txt or combined_data_*.txt files. This is sized for a GPU.
-ingest: {source: netflix}
+ingest: {source: netflix, split: {method: last-event}}
 teachers:
   models: [{name: sasrec}]
   recipe: {steps: 50000, batch_events: 12800, weight_decay: 0.01}

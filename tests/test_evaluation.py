@@ -112,14 +112,16 @@ def test_the_rules_count_training_events_only():
     dataset = split_corpus("d", corpus_of("AABCC", "BAACC", "ABACC"), Split())
     evaluator = Evaluator(dataset, "test", False, CPU)
     assert score_popularity(evaluator).rank.tolist() == [3, 3, 3]
-    assert Rules(dataset, False).score(evaluator)["markov"].rank.tolist() == [3, 3, 3]
+    assert Rules(Evaluator.for_checks(dataset, False, CPU)).score(evaluator)[
+        "markov"
+    ].rank.tolist() == [3, 3, 3]
 
 
 def test_the_rules_by_hand():
     """A is followed by B twice and by C once. The tests are B, then C, then D after `DCA`."""
     corpus = corpus_of("ABDDDAB", "ABDDDAC", "ACDDCAD")
     dataset = split_corpus("d", corpus, Split())
-    rules = Rules(dataset, False)
+    rules = Rules(Evaluator.for_checks(dataset, False, CPU))
     rules.smoothing = 0.1
     scores = rules.score(Evaluator(dataset, "test", False, CPU))
     assert scores["popularity"].rank.tolist() == [4, 4, 1]

@@ -147,7 +147,11 @@ def test_a_maker_that_loads_trained_weights_is_a_trained_teacher(log_file):
 
 def test_a_teacher_under_the_wrong_numbering_gets_a_warning(log_file):
     messages, teacher = [], trained(Plain, log_file)
-    distill(log_file, "4x8", method="soft-label", teacher=teacher, notify=messages.append)
+    wrong = {item: 61 - number for item, number in NUMBERING.items()}
+    make = partial(distill, log_file, "4x8", method="soft-label", teacher=teacher)
+    with pytest.raises(farzi.FarziError, match="its own numbering"):
+        make()
+    make(numbering=wrong, notify=messages.append)
     assert any("its numbering" in message for message in messages)
 
 
@@ -175,7 +179,7 @@ def sequence_first(tokens):
         (changed(lambda m, x: m.output(m.states(x))[:, -1]), r"shape \(3, 60\).*every position"),
         (changed(lambda m, x: m.output(m.states(x)).mT), r"shape \(3, 60, 7\)"),
         (changed(lambda m, x: m.states(x)), "16 logits a position"),
-        (changed(lambda m, x: (m.output(m.states(x)), None)), "returns tuple"),
+        (changed(lambda m, x: (m.output(m.states(x)),) * 2), "2 tensors could be its logits"),
         (changed(lambda m, x: m.output(m.states(x)).argmax(-1)), "int64"),
         (changed(lambda m, x: m.output(m.states(x)) * torch.nan), "NaN"),
         (changed(lambda m, x, lengths: None), "fails on token numbers.*lengths"),
@@ -279,7 +283,8 @@ def test_a_maker_that_no_worker_can_be_sent_runs_here(log_file):
 def test_a_module_with_the_older_weight_norm_can_be_copied(log_file):
     with pytest.warns(FutureWarning):
         model = nn.Sequential(nn.Embedding(60, 8), nn.utils.weight_norm(nn.Linear(8, 60)))
-    assert distill(log_file, "4x8", method="soft-label", teacher=model).events == 32
+    options = {"teacher": model, "numbering": {item: n - 1 for item, n in NUMBERING.items()}}
+    assert distill(log_file, "4x8", method="soft-label", **options).events == 32
 
 
 def test_a_scripted_module_is_trained_as_a_copy(log_file):

@@ -16,7 +16,9 @@ from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import Check
 from farzi.teachers import defaults as default_teachers
 from farzi.teachers.ensemble import Ensemble
+from farzi.teachers.rivals import full_data_recipes
 from tests import own_models
+from tests.support import factory_of
 from tests.synthesis.test_generation import dataset_of, shop
 
 QUICK = {"teacher_count": 1, "teacher_steps": 80, "workers": 1}
@@ -133,10 +135,10 @@ def test_a_full_data_student_scores_as_many_tokens_as_a_summarys_student(
     tokens, teachers, students
 ):
     dataset = SimpleNamespace(train_events=10**6, vocabulary_size=tokens)
+    rivals = full_data_recipes(dataset, factory_of("gru", 9, 50))
     recipe = default_teachers.default_recipe(dataset)
     assert recipe.candidates == teachers
-    assert default_teachers.for_students(recipe, dataset).candidates == students
-    assert default_teachers.for_students(replace(recipe, candidates=77), dataset).candidates == 77
+    assert [each.candidates for each in rivals] == [students] * 2
 
 
 def test_a_default_teacher_that_failed_has_little_say(dataset, teachers):

@@ -96,13 +96,15 @@ def test_train_takes_the_steps_of_the_users_own_loop(summary, make, shared):
     ours = make(61).double()
     outputs = logits_of(ours, torch.ones(2, 2, dtype=torch.long)).shape[-1]
     theirs = copy.deepcopy(ours)
-    assert farzi.train(ours, summary, numbering) is ours
+    assert farzi.train(ours, summary, numbering, padding="right", length=5) is ours
 
     for layer in theirs.modules():
         layer.p = 0.0
         if isinstance(layer, nn.MultiheadAttention):
             layer.dropout = 0.0
-    ((inputs, targets),) = DataLoader(farzi.SummaryDataset(summary, numbering, outputs), 100)
+    ((inputs, targets),) = DataLoader(
+        farzi.SummaryDataset(summary, numbering, outputs, length=5), 100
+    )
     optimizer = torch.optim.AdamW(theirs.parameters(), 1e-3, weight_decay=0.1)
     for _ in range(3):
         optimizer.zero_grad()

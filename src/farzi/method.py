@@ -18,6 +18,7 @@ from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor
 from farzi.loading.models import load_model
 from farzi.models.factory import ModelFactory
+from farzi.models.layout import AS_TRAINED
 from farzi.refine.drafts import refine_all, shorten_rows
 from farzi.refine.objectives import Objective, StudentWindows, WholeTrainings
 from farzi.summary.recipe import Recipe
@@ -95,7 +96,8 @@ def summarise(
     objectives = [_objective(draft) for draft in drafts]
     measure_teachers(executor, drafts)
     shorten_rows(executor, drafts)
-    write_starts(executor, drafts, student or load_model(env, _JUDGE, _longest_row(config)))
+    judge = student or load_model(env, _JUDGE, _longest_row(config)).fed(AS_TRAINED)
+    write_starts(executor, drafts, judge)
     refine_all(executor, drafts, objectives, default_teachers=not config.teachers.models)
     for draft in drafts:
         draft.finish(env, executor.notify)

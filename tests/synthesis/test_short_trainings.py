@@ -161,7 +161,7 @@ def test_validation_chooses_the_rows_unless_they_are_given(
     said, settings = [], {"student_steps": 5, "recipe": StudentRecipe(context=given), **QUICK}
     summary = farzi.distill(log_file, "2x50", method="soft-label", notify=said.append, **settings)
     assert summary.recipe.context == kept
-    assert (f"a sequence's last {kept}." in " ".join(said)) == (given is None)
+    assert (f"rows of {kept} events." in " ".join(said)) == (given is None)
 
 
 def test_two_numbers_of_steps_are_refused():

@@ -28,7 +28,7 @@ from farzi.scoring.rules import Rules, beats_popularity
 from farzi.summary.recipe import Recipe
 from farzi.summary.summary import Summary
 from farzi.teachers.defaults import default_recipe
-from farzi.teachers.rivals import FULL_DATA_SCALES, full_data_recipes
+from farzi.teachers.rivals import full_data_recipes
 from farzi.training.batches import check_reads
 from farzi.training.tuning import lr_scales_of, work_of
 
@@ -202,8 +202,8 @@ def _untouched(executor: Executor, model: ModelFactory, context: int) -> dict[Pa
 def _job(trial: Trial, settings: Evaluate) -> Job:
     subject, student, model, seed = trial
     scales = [*(settings.lr_scales or lr_scales_of(model))]
-    if subject.name == "full" and len(subject.options) > 1:
-        scales = [*(settings.lr_scales or FULL_DATA_SCALES)]
+    if subject.name == "full" and len(subject.options) > 1 and not settings.lr_scales:
+        scales = [scale for scale in scales if scale <= 1]  # Its recipes have high rates already.
     elif subject.baseline and len(scales) == 1:
         scales.append(_BASELINE_SCALE * scales[0])
     if model.pretrained:  # A check would take as long as its whole training.

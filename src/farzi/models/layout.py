@@ -20,6 +20,8 @@ class Layout(NamedTuple):
     """This is the number of its padding token, if it has one that it can read."""
     fixed: bool = False
     """It is true if every row must be padded to `length`, since that changes the scores."""
+    unlimited: bool = False
+    """It is true if the model takes rows of any length, and so has no table of positions."""
 
     @classmethod
     def declared(cls, padding: object, length: object) -> "Layout":

@@ -79,9 +79,10 @@ def make_module(source: Any, name: str, tokens: int) -> nn.Module:
     for parameter in module.parameters():
         if not parameter.is_leaf:  # TorchScript's copies still hang on their originals.
             parameter.detach_().requires_grad_()
-    for layer in module.modules():
-        functions = {name: x for name, x in vars(layer).items() if isinstance(x, FunctionType)}
-        vars(layer).update({name: _rebound(x, computed) for name, x in functions.items()})
+    for layer, original in zip(module.modules(), source.modules(), strict=True):
+        for name, value in vars(original).items():
+            if isinstance(value, FunctionType) and vars(layer).get(name) is value:
+                vars(layer)[name] = _rebound(value, computed)
     return module
 
 

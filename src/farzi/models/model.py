@@ -134,7 +134,7 @@ class Model:
         `weights` stand in for the module's own parameters. With `sparse`, its tables get
         gradients for the rows in use alone. A token may be `PAD`.
         """
-        tokens, (padding, length, pad, fixed) = self._numbers[tokens], self.abilities.layout
+        tokens, (padding, length, pad, fixed, _) = self._numbers[tokens], self.abilities.layout
         if fixed and length and (missing := length - tokens.shape[1]):
             sides = (missing, 0) if padding == "left" else (0, missing)
             rows = nn.functional.pad(tokens, sides, value=self._last_number if pad is None else pad)
@@ -203,7 +203,7 @@ class Model:
         return parts[0].followed_by(parts[1:]).at(to_device(np.argsort(order), self.device))
 
     def _rows_at_once(self, context: int) -> int:
-        _, length, _, fixed = self.abilities.layout
+        _, length, _, fixed, _ = self.abilities.layout
         return self.block_positions // (length if fixed and length else context)
 
     def _run(self, tokens: Tensor, weights: Weights | None, read: Any, sparse: bool) -> Logits:

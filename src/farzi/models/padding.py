@@ -60,7 +60,7 @@ def with_layout(
     longest = length or _longest(run, short, max(_UNLIMITED_HISTORY, min(most, _PROBED)))
     reserved = reserved_number(probe.module, probe.numbering.tokens)
     pad = probe.numbering.pad if reserved is None else reserved
-    padded = Layout(padding or "left", longest or _UNLIMITED_HISTORY, pad, True)
+    padded = Layout(padding or "left", longest or _UNLIMITED_HISTORY, pad, True, not longest)
     if not _reads_padding(probe, model(padded)):
         require(
             padding != "left",

@@ -10,7 +10,7 @@ from farzi.errors import require
 from farzi.models.builtin import SequenceModel
 from farzi.models.dropout import dropout_rates
 from farzi.models.interception import Interception
-from farzi.models.layout import Layout
+from farzi.models.layout import AS_TRAINED, Layout
 from farzi.models.model import Abilities, Model, uncompiled
 from farzi.models.numbering import Numbering
 from farzi.models.outputs import Output, activation_of, possible_keys
@@ -41,9 +41,10 @@ def try_module(
                 for token in trial.tokens(1)[:2, None]:
                     trial.checked(abilities.output.scores(trial.call(trial.numbers[token])), token)
             model = Model(module, numbering, abilities, context)
+            plain = Model(module, numbering, abilities._replace(layout=AS_TRAINED), context)
             trial.check_causal(model, tokens[:, :LENGTH])
             return abilities._replace(
-                reads_distributions=trial.reads_distributions(model, tokens),
+                reads_distributions=trial.reads_distributions(plain, tokens),
                 width=trial.states(model, tokens).shape[2],
                 dropout=max((rate for *_, rate in dropout_rates(module)), default=0.0),
             )

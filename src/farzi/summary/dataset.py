@@ -7,7 +7,7 @@ from warnings import warn
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset, RandomSampler, get_worker_info
 
 from farzi.data.dataset import Integers
 from farzi.errors import require
@@ -40,9 +40,9 @@ class SummaryDataset(Dataset[tuple[Tensor, Any]]):
     learn. `inputs` is (length,) token numbers for a labelled summary. For a tied one it is (length,
     tokens) distributions, to be read as `inputs @ embedding.weight`.
 
-    Read it through a `DataLoader`, with `recipe.batch_events // recipe.context` rows a batch. Its
-    batches then vary in shape: they are the summary's short rows, or those rows joined and padded,
-    so that the model learns every position at which it is served.
+    Read it through `loader()`, or any `DataLoader`. Its batches take turns at being the summary's
+    short rows, and those rows joined or padded, so that the model learns every position at which
+    it is served. They therefore vary in shape.
 
     Args:
         summary: a summary, or the path of one.
@@ -117,6 +117,12 @@ class SummaryDataset(Dataset[tuple[Tensor, Any]]):
         """Return a batch of about as many positions as these rows have."""
         return self._items(indices, self._next_kind())
 
+    def loader(self) -> DataLoader[tuple[Tensor, Any]]:
+        """Return the batches of one whole training by the summary's recipe, in a random order."""
+        recipe = self.summary.recipe
+        rows = min(max(recipe.batch_events // self._rows.size.length, 1), len(self))
+        return DataLoader(self, rows, sampler=RandomSampler(self, num_samples=recipe.steps * rows))
+
     def _next_kind(self) -> Kind:
         """A worker starts anew in each epoch, and so at a turn of its own."""
         worker, self._batches = get_worker_info(), self._batches + 1
@@ -124,7 +130,7 @@ class SummaryDataset(Dataset[tuple[Tensor, Any]]):
         return self._kinds[turn % len(self._kinds)]
 
     def _items(self, indices: Sequence[int], kind: Kind) -> list[tuple[Tensor, Any]]:
-        rows, (_, length, pad, fixed) = self._rows, self._layout
+        rows, (_, length, pad, fixed, _) = self._rows, self._layout
         chosen, lengths, tied = self._used[[*indices]], rows.lengths.numpy(), rows.tokens is None
         width = (length or 0) + tied if fixed or kind != "rows" else rows.size.length
         if kind == "rows":

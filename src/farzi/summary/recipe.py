@@ -1,10 +1,16 @@
 """How a model is trained."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from farzi.runtime.settings import Count, Natural, NotNegative, Positive, Settings
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.optim import AdamW
+    from torch.optim.lr_scheduler import LambdaLR
 
 LARGE_CATALOGUE = 20_000
 """From this many tokens on, a step scores a sample of them by default, and updates rows in use."""
@@ -58,6 +64,13 @@ class Recipe(Settings):
         if self.schedule == "short":
             return self.lr * min((step + 1) / _WARM_UP_STEPS, 1, 2 * (1 - step / self.steps))
         return self.lr * (1 + math.cos(math.pi * step / self.steps)) / 2
+
+    def optimizer(self, parameters: Iterable["Tensor"]) -> tuple["AdamW", "LambdaLR"]:
+        """Return AdamW with these settings, and its schedule, which takes a step after each."""
+        from torch.optim import AdamW, lr_scheduler  # The settings are read without PyTorch.
+
+        optimizer = AdamW(parameters, 1.0, self.betas, weight_decay=self.weight_decay)
+        return optimizer, lr_scheduler.LambdaLR(optimizer, self.rate)
 
 
 def default_candidates(vocabulary: int) -> int:

@@ -18,7 +18,7 @@ def as_it_was_fed(env: Environment, teacher: ModelFactory, context: int) -> Mode
 
     If it does best at a length short of its limit, the true one may be another, so that is asked.
     """
-    padding, most, pad, _ = teacher.abilities.layout
+    padding, most, pad, *_ = teacher.abilities.layout
     if padding or pad is None or not most or not teacher.fixed_weights:
         return teacher
     sample = Evaluator(env.dataset, "validation", env.masked, env.device, _TARGETS)

@@ -25,6 +25,7 @@ from farzi.summary.targets import Batch, HardTargets
 # Positions add draws from their own targets to a step's candidates: at least one each, and in all
 # about this many for each candidate, up to this many each.
 _OWN_DRAWS_A_CANDIDATE, _MOST_OWN_DRAWS = 1.5, 8
+_LONG_LINES = 8  # A model with no table of positions gets its longest lines once in so many steps.
 
 
 class Batches(ABC):
@@ -125,7 +126,7 @@ class SummaryBatches(Batches):
         self.draws = draws
         super().__init__(recipe, vocabulary, self._frequency)
         self.context, self._unrolled = layout.length or summary.context, unrolled
-        self._kinds = kinds_for(summary, layout)
+        self._kinds, self._unlimited = kinds_for(summary, layout), layout.unlimited
         self.data = targets.for_training(sampled=self._sampler is not None, unrolled=unrolled)
         self._device = next(iter(self.data.values())).device
         self._lengths = summary.lengths.cpu().numpy()
@@ -133,7 +134,9 @@ class SummaryBatches(Batches):
         each = round(_OWN_DRAWS_A_CANDIDATE * recipe.candidates / self.positions)
         self._own_draws = min(max(each, 1), _MOST_OWN_DRAWS)
         if self._count == len(self._rows) and self._sampler is None and self._kinds == ["rows"]:
-            self.data, self.constant = self.batch(self.data, 0, 0), True
+            starts, random = self._rows * summary.size.length, np.random.default_rng(0)
+            packing = self._laid_out(starts, self._lengths[self._rows], 0, random)
+            self.data, self.constant = self._gather(self.data, packing, None), True
 
     @staticmethod
     def of(
@@ -199,9 +202,15 @@ class LabelledBatches(SummaryBatches):
         kinds = self._kinds
         own = math.ceil(len(starts) * kinds.count("rows") / len(kinds))
         parts = [*rectangles_of(starts[:own], lengths[:own], self._device)] if own else []
-        for kind in (kind for kind in kinds if kind != "rows"):
-            positions = lengths.sum() / len(kinds)
-            parts.append(lines_of(kind, starts, lengths, positions, self.context, random))
+        share, width = lengths.sum() / len(kinds), self.context
+        if self._unlimited and step % _LONG_LINES:
+            width = min(width, max(width // _LONG_LINES, 2 * lengths.max()))
+        others = [lines_of(x, starts, lengths, share, width, random) for x in kinds if x != "rows"]
+        parts += (
+            [(np.vstack([x for x, _ in others]), np.vstack([x for _, x in others]))]
+            if others
+            else []
+        )
         return Packing.of(parts)
 
     def _gather(self, data: Batch, packing: Packing, candidates: Candidates | None) -> Batch:
