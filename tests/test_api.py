@@ -17,6 +17,7 @@ from farzi.distillation import capacity
 from farzi.evaluation.verdict import BASELINES, Verdict
 from farzi.runtime import memory
 from farzi.scoring.evaluator import Evaluator
+from farzi.scoring.metrics import Scores
 from farzi.summary.storage import file_bytes
 
 QUICK = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 10, "workers": 1}
@@ -67,7 +68,7 @@ def test_the_full_data_at_equal_cost_takes_the_summarys_steps_and_positions(
     monkeypatch.setattr(farzi.training.batches.RealBatches, "loss", count)
     summary = replace(summary, recipe=replace(summary.recipe, steps=50, batch_events=125))
     cost = farzi.evaluate(summary, log_file, workers=1)["cost"]
-    full, *equal = positions.values()
+    full, _, *equal = positions.values()
     assert [len(steps) for steps in equal] == [50, 50]
     assert cost["summary"] == 50 * 120 == pytest.approx(sum(equal[0]), rel=0.05)
     assert cost["full_data"] == pytest.approx(sum(full), rel=0.05)
@@ -77,7 +78,6 @@ def test_the_full_data_at_equal_cost_takes_the_summarys_steps_and_positions(
     ("metric", "value", "baselines", "sentence"),
     [
         ("ndcg_at_100", 19, dict.fromkeys(BASELINES, 5), "95.0% of .*, and beats every baseline"),
-        ("ndcg_at_100", 19, dict.fromkeys(BASELINES, 19), "and matches or beats every"),
         ("ndcg_at_100", 19, {"popularity": 5}, "and beats the baselines that were run"),
         (
             "ndcg_at_100",
@@ -92,6 +92,22 @@ def test_the_full_data_at_equal_cost_takes_the_summarys_steps_and_positions(
 )
 def test_the_verdict(metric, value, baselines, sentence):
     assert re.search(sentence, Verdict("2x5", "gru", metric, value, 20, baselines).sentence)
+
+
+def test_a_win_within_noise_is_a_tie_and_a_loss_on_another_metric_is_said():
+    def ranked(*ranks):
+        ranks = np.tile(ranks, 100).astype(float)
+        return [Scores("events", np.arange(len(ranks)), ranks, ranks, ranks)]
+
+    scores = {"summary": ranked(2, 2, 3), "full": ranked(1, 1, 1), "random": ranked(50, 50, 50)}
+    scores |= {"markov": ranked(3, 2, 2.01), "recent": ranked(1, 1, 500)}
+    verdict = Verdict.of("2x5", "gru", "hr_at_100", scores, [], None)
+    assert (verdict.ties, verdict.losses) == (["full", "markov", "random"], [])
+    assert "on nDCG@10 and MRR it is behind recent items" in verdict.sentence
+    verdict = Verdict.of("2x5", "gru", "ndcg_at_100", scores, [], None)
+    assert verdict.value > verdict.baselines["markov"]
+    assert (verdict.ties, verdict.losses) == (["markov"], ["recent"])
+    assert re.search("but loses to recent .*, and ties with a Markov chain", verdict.sentence)
 
 
 def test_a_test_set_of_one_event_is_not_scored_without_a_word():

@@ -3,6 +3,8 @@
 import doctest
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,12 +62,15 @@ def follow(page, names):
 def test_the_quick_start_and_the_guides_that_go_on_from_it():
     names = follow("quick-start.md", {})
     assert set(names["recommend"](["i10", "i11", "i12"])) == {"i13", "i14", "i15"}
+    assert "i13" in names["recommend"]([f"i{item % 60}" for item in range(33, 73)])
     again = run("evaluate", "summary.safetensors", "--data", "clicks.csv", "--student", "gru")
     assert "Reused 4 of 4 students" in again.stderr
 
     follow("your-model.md", names)
     assert "i22" in names["recommend"](["i20", "i21"])  # by the model of the own loop
     assert names["result"]["share"] > 0.9
+    names["model"] = names["featured"]
+    assert "i22" in names["recommend"](["i20", "i21"])
     for summary in names["taught"], names["own"]:
         assert summary.manifest.teachers_validation["ndcg_at_100"] > 60
 
@@ -81,3 +86,36 @@ def test_the_research_tools():
     assert trust[:10].max() < trust[10:].median()
     assert names["points"].shape == (10, 64)
     assert abs(names["model"].coef_ - names["distiller"].full_coef_).max() < 1e-8
+
+
+SERVED = {
+    1: 'rows = torch.tensor([[items] * 48 + known]); scores = model.eval()({"item_id": rows}, rows != items)["logits"][0]; found = summary.vocabulary[scores.argmax()]',  # noqa: E501
+    2: 'seen = Dataset.construct(table[:2].assign(user_id=0, item_id=["i10", "i11"], datetime=[1, 2])); found = model.recommend([0], seen, 1, True).item_id[0]',  # noqa: E501
+    3: "found = summary.vocabulary[model.eval()(torch.tensor([known])).logits[0, -1].argmax()]",
+}
+
+
+def trainers_program(block):
+    blocks = code_blocks("other-trainers.md", "python")
+    known = 'known = [numbering["i10"], numbering["i11"]]'
+    check = 'assert found in ("i12", "i13"), found'
+    return "\n".join([blocks[0], blocks[block], known, SERVED[block], check])
+
+
+def test_the_guide_to_hugging_faces_trainer(summary):
+    farzi.save_summary(summary, "summary.safetensors")
+    exec(trainers_program(3), {})
+
+
+@pytest.mark.slow
+def test_the_guides_to_replay_and_rectools_in_an_environment_of_their_own(summary, tmp_path):
+    farzi.save_summary(summary, "summary.safetensors")
+    python = tmp_path / "venv" / "bin" / "python"
+    subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)
+    subprocess.run(["sh", DOCS.parent / "scripts/install-torch.sh", python], check=True)
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", python]
+    libraries = "replay-rec[torch]==0.22.*", "rectools[torch]==0.19.*", "safetensors"
+    subprocess.run([*install, *libraries], check=True)
+    subprocess.run([*install, "--no-deps", DOCS.parent], check=True)
+    for block in 1, 2:
+        subprocess.run([python, "-c", trainers_program(block)], check=True)

@@ -15,6 +15,7 @@ from farzi.data.splits import split_corpus
 from farzi.report.statistics import by_popularity, paired_gain, ranking_agreement
 from farzi.scoring.evaluator import Evaluator, rank_targets
 from farzi.scoring.metrics import Scores
+from farzi.scoring.neighbours import Neighbours, Weights
 from farzi.scoring.rules import Rules, score_popularity
 from farzi.training.tuning import Option
 from tests.data.test_preparation import corpus_of
@@ -131,6 +132,20 @@ def test_the_rules_by_hand():
     assert (
         masked["recent"].rank.tolist() == masked["markov"].rank.tolist() == [math.inf, 1, math.inf]
     )
+
+
+def test_neighbours_use_pairs_that_lie_apart_and_training_events_only():
+    """Each letter is followed by noise, and then by its own capital. Held-out pairs are new."""
+    rows = [f"{a}{noise}{a.upper()}" for a in "abcd" for noise in "wxyz"]
+    held = [f"{a}{noise}" for a in "abcd" for noise in "wxyz"]
+    corpus = corpus_of(*(f"{row}qr" for row in rows), *(f"{x[0]}s{x[0].upper()}" for x in held))
+    dataset = split_corpus("d", corpus, Split())
+    test, validation = (
+        Evaluator(dataset, "test", True, CPU),
+        Evaluator.for_checks(dataset, True, CPU),
+    )
+    ranks = Neighbours(validation).score(test, Weights(smoothing=0, damping=0.5)).rank
+    assert ranks[len(rows) :].max() == 1 < 8 < ranks[: len(rows)].min()
 
 
 def outcome_of(dataset, recipes, **options):
