@@ -16,8 +16,8 @@ distill:
   summaries:  # A size is sequences x events. auto grows while validation scores rise.
     - {method: soft-label, sizes: [2x50, 5x50, 10x50, auto]}
     - {method: farzi-labelled, sizes: [10x50], refinement: {steps: 40, checks: 2}}
-  rank: null  # a lower rank gives fewer bytes; null is 32, or chosen with the size
-  precision: float32  # or float16, or int8
+  rank: null  # 32, or chosen with the size
+  precision: coded  # or plain tensors: float32, float16 or int8
 
 evaluate:
   students:  # The report leads with the first. Name your own as 'my_models:make'.

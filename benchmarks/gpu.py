@@ -87,7 +87,11 @@ def engine(scale: Scale, device: torch.device) -> dict[str, float]:
 
 def distillation(scale: Scale, device: torch.device) -> dict[str, float]:
     """Train the default teachers, refine a summary for a short training, and score a student."""
-    distill = {"size": f"{scale.log[1]}x4", "student_steps": scale.steps // 10}
+    distill = {
+        "precision": "float32",
+        "size": f"{scale.log[1]}x4",
+        "student_steps": scale.steps // 10,
+    }
     executor, config = _prepared(
         scale,
         device,

@@ -45,12 +45,9 @@ class Case(NamedTuple):
     rivals: tuple[str, ...] = ("equal-cost", "random")
 
 
-_SMALL = "--method soft-label --size 160x16 --rank 16 --precision int8"
 _SHORT = "--size 10x50 --student-steps 40"
 CASES = {
     **{log: Case(log) for log in LOGS},
-    "int8": Case("ml-100k", "--precision int8", ("gru", "tied"), ()),
-    "small": Case("ml-100k", _SMALL, ("gru", "tied"), ()),
     "short": Case("ml-100k", _SHORT, ("tied", "gru"), ("equal-cost",)),
     "short-start": Case("ml-100k", f"{_SHORT} --method soft-label", ("tied", "gru"), ()),
 }

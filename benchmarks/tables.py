@@ -3,7 +3,7 @@
 python -m benchmarks.tables
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from statistics import fmean, stdev
 from typing import Any
 
@@ -12,7 +12,6 @@ from benchmarks.logs import LOGS
 from benchmarks.machine import RESULTS
 from benchmarks.paper import METHODS, PUBLISHED
 from benchmarks.problem import Shape
-from benchmarks.quality import CASES
 from farzi.privacy.attacks import table_cells
 from farzi.report.templates import in_bytes
 from farzi.runtime.files import read_json
@@ -103,23 +102,27 @@ def served() -> Rows:
 
 def sizes() -> Rows:
     """Yield what each default summary is, and what it took to make."""
-    yield ["Log", "Training events", "Their bytes", "Size", "Rank", "File", "To make"]
+    yield ["Log", "Training events", "Size", "Rank", "To make"]
     for title, each in _records("quality", _LOGS):
-        source = f"{each['source']['events']:,}", in_bytes(each["source"]["bytes"])
-        own = each["size"], each["rank"], in_bytes(each["bytes"]), _making(each["making"])
-        yield [title, *source, *own]
+        own = each["size"], each["rank"], _making(each["making"])
+        yield [title, f"{each['source']['events']:,}", *own]
 
 
-def _variants(names: Iterable[str]) -> Iterator[tuple[str, Record]]:
-    return _records("quality", {x: f"`{CASES[x].options}`".replace("``", "None") for x in names})
+def files() -> Rows:
+    """Yield each coded file's size beside the source's."""
+    yield ["Log", "Its packed tokens", "Its summary"]
+    for title, each in _records("coding", _LOGS):
+        yield [title, in_bytes(each["tokens"]), in_bytes(each["coded"])]
 
 
-def small() -> Rows:
-    """Yield the smaller files of MovieLens-100k."""
-    yield ["Options", "File", "GRU", "SASRec"]
-    for title, record in _variants(["ml-100k", "int8", "small"]):
-        shares = (_share(record["students"][name]) for name in ("gru", "tied"))
-        yield [title, in_bytes(record["bytes"]), *shares]
+def coding() -> Rows:
+    """Yield what coding saves, and the share of each student's score that it keeps."""
+    yield ["Log", "In float32", "Coded", "GRU", "SASRec", "To code", "To load"]
+    for title, each in _records("coding", _LOGS):
+        kept = (fmean(each[x]["coded"]) / fmean(each[x]["plain"]) for x in ("gru", "tied"))
+        sizes = (in_bytes(each[key]) for key in ("plain", "coded"))
+        times = f"{each['coding']:.1f} s", f"{each['loading']:.2f} s"
+        yield [title, *sizes, *(f"{share:.1%}" for share in kept), *times]
 
 
 def short() -> Rows:
@@ -176,13 +179,13 @@ def engine() -> Rows:
 
 
 PAGES = {
-    "../README.md": [headline],
+    "../README.md": [headline, files],
     "results.md": [
         students,
         rivals,
         served,
         sizes,
-        small,
+        coding,
         short,
         audits,
         language,

@@ -75,7 +75,7 @@ def test_the_quick_start_and_the_guides_that_go_on_from_it():
         assert summary.manifest.teachers_validation["ndcg_at_100"] > 60
 
     follow("file-size.md", names)
-    assert Path("small.safetensors").stat().st_size < Path("summary.safetensors").stat().st_size / 2
+    assert Path("small.safetensors").stat().st_size < Path("large.safetensors").stat().st_size / 2
     assert follow("short-trainings.md", names)["quick"].recipe.steps == 60
     follow("privacy.md", names)
 
@@ -114,7 +114,12 @@ def test_the_guides_to_replay_and_rectools_in_an_environment_of_their_own(summar
     subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)
     subprocess.run(["sh", DOCS.parent / "scripts/install-torch.sh", python], check=True)
     install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--python", python]
-    libraries = "replay-rec[torch]==0.22.*", "rectools[torch]==0.19.*", "safetensors"
+    libraries = (
+        "replay-rec[torch]==0.22.*",
+        "rectools[torch]==0.19.*",
+        "safetensors",
+        "constriction==0.5.*",
+    )
     subprocess.run([*install, *libraries], check=True)
     subprocess.run([*install, "--no-deps", DOCS.parent], check=True)
     for block in 1, 2:

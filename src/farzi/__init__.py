@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from farzi.research.collapse import measure_collapse as measure_collapse
     from farzi.research.ridge.estimator import RidgeDistiller as RidgeDistiller
     from farzi.research.ridge.storage import RidgeSet as RidgeSet
+    from farzi.summary.coder import compress as compress
     from farzi.summary.dataset import SummaryDataset as SummaryDataset
     from farzi.summary.dataset import summary_loss as summary_loss
     from farzi.summary.export import export as export
@@ -53,6 +54,7 @@ _HOMES = {
     "Summary": "summary.summary",
     "SummaryDataset": "summary.dataset",
     "audit": "api",
+    "compress": "summary.coder",
     "distill": "api",
     "evaluate": "api",
     "export": "summary.export",

@@ -3,6 +3,7 @@
 import itertools
 import json
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,14 +20,20 @@ from farzi.runtime.files import to_json
 
 @with_settings({"Reading the data": READING})
 def inspect(
-    files: Annotated[list[Path], typer.Argument(help="Files or a folder.")],
+    files: Annotated[list[Path], typer.Argument(help="Files or a folder of data, or one summary.")],
     as_json: Json = False,
     sequences: Annotated[
         bool, typer.Option("--sequences", help="Print each as a JSON line.")
     ] = False,
     **options: Any,
 ) -> None:
-    """Show how a file is read, before any filter or split."""
+    """Show how data is read, before any filter or split; or all that a summary's file holds."""
+    if len(files) == 1 and _holds_tensors(path := files[0].expanduser()):
+        from farzi.cli.contents import show_contents
+
+        require(not sequences, "A summary's sequences are drawn with farzi export.")
+        show_contents(path, as_json)
+        return
     from farzi.data.readers.reader import read_corpus
 
     require(not (as_json and sequences), "Give --json or --sequences, not both.")
@@ -74,6 +81,15 @@ def inspect(
         given = ((name, value) for name, value in options.items() if value is not None)
         words = [*map(str, files), *itertools.starmap(as_option, given)]
         say(f"Next, if that looks right: farzi distill {shlex.join(words)}")
+
+
+def _holds_tensors(path: Path) -> bool:
+    """A safetensors file begins with its header's length, in eight bytes, and then with JSON."""
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return path.suffix == ".safetensors" or file.read(9)[4:] == b"\0\0\0\0{"
+    return False
 
 
 def scaling(

@@ -12,7 +12,7 @@ from farzi.summary.recipe import Recipe, Schedule, default_candidates
 Form = Literal["tied", "labelled"]
 Method = Literal["auto", "soft-label", "tied-start", "farzi", "farzi-labelled", "dc", "mm", "mtt"]
 Inputs = Literal["generated", "real"]
-Precision = Literal["float32", "float16", "int8"]
+Precision = Literal["coded", "float32", "float16", "int8"]
 
 USUAL_RANK, USUAL_ROW = 32, 25
 
@@ -164,10 +164,11 @@ class Distillation(Settings):
             research.
         size: sequences by length, such as `50x50`. `auto` grows while validation scores rise.
         seed: fixes the distillation.
-        rank: the rank of the targets' factors, which sets the bytes; a number or `auto`. By default
+        rank: the rank of the targets' factors; a number or `auto`. By default
             32, or chosen with the size.
         temperature: what the stored logits are divided by.
-        precision: with `float16` the file is half as large, and with `int8` about a quarter.
+        precision: `coded` rounds the targets as far as a student allows, and entropy-codes them.
+            The others store plain tensors of that type, which are many times as large.
         start: `random` starts from noise, as in the paper.
         recipe: how students train on the summary.
         refinement: how the summary is improved by meta-gradients.
@@ -182,7 +183,7 @@ class Distillation(Settings):
     seed: Natural = 0
     rank: Count | Literal["auto"] | None = None
     temperature: Positive = 1.0
-    precision: Precision = "float32"
+    precision: Precision = "coded"
     start: Literal["teachers", "random"] = "teachers"
     recipe: StudentRecipe = field(default_factory=StudentRecipe)
     refinement: Refinement = field(default_factory=Refinement)
@@ -202,7 +203,7 @@ class Distillation(Settings):
         )
         require(
             self.top is None or (self.form == "labelled" and self.precision != "int8"),
-            "top needs the labelled form, with a precision of float32 or float16.",
+            "top needs the labelled form, and cannot go with int8.",
         )
         require(
             not self.student_steps or self.recipe.steps in (None, self.student_steps),

@@ -20,6 +20,7 @@ from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor, Job
 from farzi.models.factory import ModelFactory
 from farzi.runtime.progress import Notify
+from farzi.summary.coder import compress
 from farzi.summary.manifest import Manifest, SourceSize
 from farzi.summary.summary import Summary
 from farzi.teachers.ensemble import Ensemble, Teacher, history_used
@@ -71,8 +72,12 @@ class Draft:
         if settings.sized and not pretrained and (warning := coverage_warning(dataset, summary)):
             notify(f"Warning: {warning}")
         summary = summary.sparse(settings.top) if settings.top and not summary.top else summary
-        summary = summary.to("cpu", getattr(torch, settings.precision))
         origin = Manifest.of(dataset.origin)
+        if settings.precision == "coded":
+            known = replace(self.manifest, tokenizer=origin.tokenizer)
+            summary = compress(replace(summary, provenance=known.as_provenance()))
+        else:
+            summary = summary.to("cpu", getattr(torch, settings.precision))
         self.manifest = replace(
             self.manifest,
             data_hash=dataset.digest,

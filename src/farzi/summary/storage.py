@@ -17,6 +17,8 @@ from farzi.runtime.files import output_path
 from farzi.runtime.settings import checked
 from farzi.runtime.tensorfiles import encoded_bytes, read_tensors, write_tensors
 from farzi.summary.codec import FACTORS
+from farzi.summary.coded import CODED, Code, decoded
+from farzi.summary.entropy import TableReader, packed, padding_for
 from farzi.summary.quantized import INT8
 from farzi.summary.recipe import Recipe
 from farzi.summary.sparse import SPARSE
@@ -27,11 +29,12 @@ VOCABULARY_TENSOR = "vocabulary-tensor"
 """This feature moves the vocabulary's JSON into a tensor of bytes, where it is too long."""
 CODECS = (SPARSE, INT8, FACTORS)
 """The first that suits is taken."""
-KNOWN_FEATURES = {VOCABULARY_TENSOR, *(codec.feature for codec in CODECS if codec.feature)}
+KNOWN_FEATURES = {CODED, VOCABULARY_TENSOR, *(codec.feature for codec in CODECS if codec.feature)}
 
 SummarySource = Summary | str | PathLike[str]
 
 _HEADER_BYTES = 99_000_000  # safetensors reads no header of over 100 MB.
+_PACKED_KEYS = ("vocabulary", "provenance")
 _JSON_KEYS = ("vocabulary", "special_tokens", "recipe", "provenance", "temperature")
 
 
@@ -54,15 +57,22 @@ def file_bytes(summary: Summary) -> int:
     return encoded_bytes(*_contents(summary))
 
 
-def _contents(summary: Summary) -> tuple[dict[str, Tensor], dict[str, str]]:
-    indices, features = {"lengths": summary.lengths}, []
+def is_coded(summary: Summary) -> bool:
+    """Tell whether a summary is still what its code gives."""
+    return summary.code is not None and summary.code.digest == summary.digest()
+
+
+def _plain_tensors(summary: Summary) -> tuple[dict[str, Tensor], list[str]]:
+    indices = {"lengths": summary.lengths}
     if summary.tokens is not None:
         indices["tokens"] = summary.tokens
     codec = next(codec for codec in CODECS if isinstance(summary.targets, codec.kind))
     if codec.feature:
-        features.append(codec.feature)
         indices = {name: _narrowed(tensor) for name, tensor in indices.items()}
-    tensors = codec.encode(summary.targets) | indices
+    return codec.encode(summary.targets) | indices, [codec.feature] if codec.feature else []
+
+
+def _contents(summary: Summary) -> tuple[dict[str, Tensor], dict[str, str]]:
     structured = {
         "vocabulary": summary.vocabulary,
         "special_tokens": summary.special_tokens,
@@ -75,6 +85,12 @@ def _contents(summary: Summary) -> tuple[dict[str, Tensor], dict[str, str]]:
         "temperature": repr(1.0 if summary.top else summary.temperature),
         **{key: _as_json(key, value) for key, value in structured.items()},
     }
+    if summary.code and is_coded(summary):
+        texts = {key: metadata.pop(key) for key in _PACKED_KEYS}
+        tensors = summary.code.tensors | {key: packed(text) for key, text in texts.items()}
+        tensors |= padding_for(summary.code.values + sum(map(len, texts.values())), tensors)
+        return tensors, {**metadata, "requires": json.dumps([CODED])}
+    tensors, features = _plain_tensors(summary)
     if len(json.dumps(metadata)) > _HEADER_BYTES:
         text = bytearray(metadata.pop("vocabulary"), "ascii")
         tensors["vocabulary"] = torch.from_numpy(np.frombuffer(text, np.uint8))
@@ -107,7 +123,14 @@ def load_summary(path: str | PathLike[str]) -> Summary:
         summary = _assemble(tensors, metadata, features) if features <= KNOWN_FEATURES else None
     except KeyError as error:
         raise FarziError(f"{path} is not a whole summary: it has no {error}.") from error
-    except (ValueError, TypeError, AttributeError) as error:
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        IndexError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise FarziError(f"{path} is damaged: {error} Copy or make it again.") from error
     if summary is None:
         unknown = sorted(features - KNOWN_FEATURES)
@@ -141,14 +164,22 @@ def _assemble(tensors: dict[str, Tensor], metadata: dict[str, str], features: se
     require(metadata["form"] in ("tied", "labelled"), f"its form is {metadata['form']!r}.")
     if VOCABULARY_TENSOR in features:
         metadata = {**metadata, "vocabulary": tensors["vocabulary"].numpy().tobytes().decode()}
-    parsed = {}
+    reader, parsed = TableReader(tensors) if CODED in features else None, {}
+    if reader:
+        metadata = metadata | {key: reader.text(key) for key in _PACKED_KEYS}
     for key in _JSON_KEYS:
         try:
             parsed[key] = json.loads(metadata[key])
-        except ValueError as error:
+        except json.JSONDecodeError as error:
             raise FarziError(f"its {key} cannot be read.") from error
     parsed["recipe"] = checked("recipe", parsed["recipe"], Recipe, stored=True)
     require(isinstance(parsed["vocabulary"], list), "its vocabulary is not a list.")
+    if reader:
+        lengths, tokens, targets = decoded(reader, parsed.pop("temperature"))
+        summary = _checked(Summary(lengths=lengths, tokens=tokens, targets=targets, **parsed))
+        own = {key: tensors[key] for key in tensors if key == "tables" or key in reader.tables}
+        unpacked = sum(len(metadata[key]) for key in _PACKED_KEYS)
+        return replace(summary, code=Code(own, reader.values - unpacked, summary.digest()))
     tokens = tensors["tokens"] if metadata["form"] == "labelled" else None
     codec = next(codec for codec in CODECS if codec.feature in (*features, None))
     targets = codec.decode(tensors, parsed.pop("temperature"))

@@ -10,6 +10,7 @@ from farzi.data.sizes import Size
 from farzi.data.vocabulary import Vocabulary
 from farzi.errors import FarziError, require
 from farzi.runtime.tensorfiles import tensors_digest
+from farzi.summary.coded import Code
 from farzi.summary.manifest import Manifest
 from farzi.summary.quantized import Int8Targets
 from farzi.summary.recipe import Recipe
@@ -49,6 +50,7 @@ class Summary:
         recipe: how to train on it.
         provenance: what it was made from, and how.
         targets: targets of any kind, in place of `latent`, `decoder` and `temperature`.
+        code: its tensors as a coded file holds them, which `farzi.compress` makes.
     """
 
     targets: Targets
@@ -58,6 +60,7 @@ class Summary:
     special_tokens: dict[str, int]
     recipe: Recipe
     provenance: dict[str, Any] = field(repr=False)
+    code: Code | None = field(repr=False, compare=False)
 
     def __init__(
         self,
@@ -72,6 +75,7 @@ class Summary:
         provenance: dict[str, Any] | None = None,
         *,
         targets: Targets | None = None,
+        code: Code | None = None,
     ) -> None:
         if latent is not None and decoder is not None:
             targets = FactoredTargets(latent, decoder, 1.0 if temperature is None else temperature)
@@ -86,6 +90,7 @@ class Summary:
             special_tokens=special_tokens or {},
             recipe=recipe or Recipe(),
             provenance=provenance or {},
+            code=code,
         )
 
     @classmethod
@@ -245,4 +250,5 @@ class Summary:
             targets=targets.to(device, None if rounded else dtype),
             lengths=self.lengths.to(device),
             tokens=None if self.tokens is None else self.tokens.to(device),
+            code=self.code if dtype is None else None,
         )
