@@ -12,7 +12,8 @@ def run(workspace: Workspace, config: Config) -> None:
     """Write each stage's fingerprint, and see that nothing private would be shared."""
     home, source = workspace.home.root, config.ingest
     vectors = [workspace.user_path(x) for x in config.ridge.datasets.values() if x != "mnist"]
-    ignore_in_git(home, [*input_paths(workspace, source.source, source.path), *vectors])
+    users = [workspace.user_path(x) for x in [source.reading.exclude_users] if x]
+    ignore_in_git(home, [*input_paths(workspace, source.source, source.path), *vectors, *users])
     keep_from_remotes(home)
     for stage in (*STAGES, "ridge") if config.ridge.datasets else STAGES:
         text = fingerprint(workspace, config, stage)

@@ -2,8 +2,7 @@
 
 from dataclasses import asdict
 
-from farzi.method import learn, teacher_models
-from farzi.teachers.defaults import weighted
+from farzi.method import knowledge_of, learn, past_of, teacher_models
 from farzi.teachers.ensemble import Teacher
 from farzi.teachers.knowledge import Knowledge
 from farzi.training.fitting import Trajectory
@@ -26,8 +25,7 @@ def run(stage: Stage) -> None:
 def load_knowledge(stage: Stage) -> Knowledge:
     """Read what `run` wrote."""
     env, files = stage.executor.env, sorted(stage.data("teachers").glob("[0-9]*.safetensors"))
-    models = {model.architecture: model for model in teacher_models(env, stage.config)}
+    past = past_of(env, stage.config)
+    models = {model.architecture: model for model in teacher_models(env, stage.config, past)}
     teachers = [Teacher(models[run.architecture], run) for run in map(Trajectory.load, files)]
-    return Knowledge.of(
-        env.dataset, teachers if stage.config.teachers.models else weighted(teachers)
-    )
+    return knowledge_of(env, stage.config, teachers, past)

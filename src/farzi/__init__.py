@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from farzi.api import audit as audit
     from farzi.api import distill as distill
     from farzi.api import evaluate as evaluate
+    from farzi.api import update as update
     from farzi.config.distillation import Refinement as Refinement
     from farzi.config.distillation import StudentRecipe as StudentRecipe
     from farzi.config.ridge import FeatureSettings as FeatureSettings
@@ -64,6 +65,7 @@ _HOMES = {
     "summary_loss": "summary.dataset",
     "train": "training.loop",
     "unroll": "engine.unrolling",
+    "update": "api",
 }
 __all__ = sorted(["FarziError", *_HOMES])  # noqa: PLE0605
 

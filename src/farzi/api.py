@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
@@ -21,7 +22,9 @@ from farzi.evaluation.result import judge
 from farzi.evaluation.sources import data_to_score, source_of
 from farzi.jobs.executor import Executor
 from farzi.loading.data import load_data
+from farzi.loading.updates import carried_over
 from farzi.method import distill_summary
+from farzi.models.architecture import is_pretrained
 from farzi.models.layout import Padding
 from farzi.models.making import ModelSource
 from farzi.privacy.membership import audit_twin
@@ -109,11 +112,66 @@ def distill(
     )
     if (padding or length) and teacher is None and student is None:
         notify("A summary suits any padding and length. Give them again to train and evaluate.")
-    dataset = load_data(data, config.ingest, notify)
-    summary = distill_summary(_executor(dataset, config, progress, notify, snapshots), config)
-    keep_record(dataset, notify)
-    progress(1.0)
-    return summary
+    return _distilled(data, config, progress, notify, snapshots)
+
+
+def update(
+    summary: SummarySource,
+    data: Any,
+    *,
+    half_life: float | None = None,
+    seed: int = 0,
+    teacher: ModelSource | Sequence[ModelSource] | None = None,
+    numbering: Mapping[Any, int] | None = None,
+    teacher_count: int = 2,
+    reading: Reading | None = None,
+    filters: Filters | None = None,
+    device: str = "auto",
+    workers: int | None = None,
+    progress: Progress = silent,
+    notify: Notify = _log.warning,
+    snapshots: Folder = None,
+    cache: bool = True,
+    **settings: Any,
+) -> Summary:
+    """Return a new summary of all that an old one stands for, and of new events.
+
+    It needs no old event. Events that the summary has taken in already are refused, or left out by
+    their times. If the new summary does worse than the old on the newest validation events,
+    `notify` is told, and `manifest.lineage[-1].worse` is true.
+
+    Args:
+        summary: the old summary, or its path. It is not changed.
+        data: the new events. They are read and filtered as the summary's source was, but for what
+            `reading` changes, or unless `filters` is given.
+        half_life: the number of updates after which events count half. `math.inf` keeps all,
+            whatever their times. By default validation on the newest events chooses.
+        teacher: the models to train, which must be fresh. By default Farzi chooses, or tunes the
+            `hf:NAME` that wrote the summary.
+        teacher_count: how many to train. Up to four each try a half-life of their own.
+        **settings: any other setting of `distill`, such as `size`, `precision` or `teacher_steps`.
+
+    The other arguments are as in `distill`.
+
+    Example:
+        >>> new = farzi.update(summary, "next-week.csv")
+        >>> len(new.manifest.lineage), new.vocabulary[:60] == summary.vocabulary
+        (1, True)
+    """
+    old = as_summary(summary)
+    settings = carried_over(old, reading, filters) | {
+        k: v for k, v in settings.items() if v is not None
+    }
+    settings |= {"half_life": half_life, "teacher_count": teacher_count, "seed": seed}
+    teacher = teacher or next(
+        (x.name for x in old.manifest.teachers if is_pretrained(x.name)), None
+    )
+    student = settings.pop("student", old.manifest.student)
+    config = config_from(
+        teacher, student, numbering, device=device, workers=workers, cache=cache, **settings
+    )
+    config = replace(config, ingest=replace(config.ingest, continues=old))
+    return _distilled(data, config, progress, notify, snapshots)
 
 
 def evaluate(
@@ -235,6 +293,16 @@ def audit(
     result = audit_twin(_executor(dataset, config, progress, notify, snapshots), config, summary)
     progress(1.0)
     return result
+
+
+def _distilled(
+    data: Any, config: Config, progress: Progress, notify: Notify, snapshots: Folder
+) -> Summary:
+    dataset = load_data(data, config.ingest, notify)
+    summary = distill_summary(_executor(dataset, config, progress, notify, snapshots), config)
+    keep_record(dataset, notify)
+    progress(1.0)
+    return summary
 
 
 def _executor(

@@ -13,3 +13,7 @@ def require(condition: object, message: str) -> None:
     """Raise a `FarziError` with `message` unless `condition` holds."""
     if not condition:
         raise FarziError(message)
+
+
+class TakenInAlready(FarziError):
+    """New events that a summary holds already."""

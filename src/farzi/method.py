@@ -14,19 +14,26 @@ from farzi.distillation.drafts import Draft, measure_teachers, write_starts
 from farzi.distillation.inputs import write_inputs
 from farzi.distillation.labels import label
 from farzi.distillation.sizing import batches_to_make
+from farzi.distillation.updates import record_updates, sized_for_update
+from farzi.errors import require
 from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor
 from farzi.loading.models import load_model
+from farzi.models.architecture import usual_student
 from farzi.models.factory import ModelFactory
 from farzi.models.layout import AS_TRAINED
 from farzi.refine.drafts import refine_all, shorten_rows
+from farzi.refine.gains import built_in
 from farzi.refine.objectives import Objective, StudentWindows, WholeTrainings
 from farzi.summary.recipe import Recipe
+from farzi.summary.storage import as_summary
 from farzi.summary.summary import Summary
-from farzi.teachers.defaults import default_models, default_recipe, train_default_teachers
-from farzi.teachers.ensemble import Ensemble
+from farzi.teachers.continuing import best_kind, continuing_recipe, with_chosen_half_life
+from farzi.teachers.defaults import default_models, default_recipe, train_default_teachers, weighted
+from farzi.teachers.ensemble import Ensemble, Teacher
 from farzi.teachers.feeding import as_it_was_fed
 from farzi.teachers.knowledge import Knowledge
+from farzi.teachers.past import Past
 from farzi.teachers.teaching import train_teachers
 
 _JUDGE = ModelEntry("gru", width=64)
@@ -53,13 +60,23 @@ def write_summary(
 def learn(executor: Executor, config: Config) -> Knowledge:
     """Train the teachers, or take the user's, and count the items."""
     dataset, settings = executor.env.dataset, config.teachers
-    models = teacher_models(executor.env, config)
+    past = past_of(executor.env, config)
+    models = teacher_models(executor.env, config, past)
     quick = all(each.sized and not each.refined for _, each in config.distill.entries())
-    executor.stages.expect(0.9 if quick else 0.6, 1 if settings.models else 2)
+    executor.stages.expect(0.9 if quick else 0.6, 1 if settings.models or past else 2)
     if config.language_model:
         from farzi.language.tuning import tune_teacher
 
-        teachers = [tune_teacher(executor, models[0], config)]
+        teachers = [tune_teacher(executor, models[0], config, past)]
+    elif past:
+        models = models if settings.models else [best_kind(models, past)]
+        recipe = settings.recipe.over(continuing_recipe(dataset, past))
+        check_memory(executor, models, recipe, config)
+        teachers = train_teachers(executor, models, recipe, settings, past=past)
+        require(
+            not any(teacher.brought for teacher in teachers),
+            "A trained teacher cannot learn the old summary. Give a class, to be trained.",
+        )
     elif settings.models:
         recipe = settings.recipe.over(
             Recipe.for_data(dataset.train_events, dataset.vocabulary_size)
@@ -70,12 +87,30 @@ def learn(executor: Executor, config: Config) -> Knowledge:
         recipe = settings.recipe.over(default_recipe(dataset))
         check_memory(executor, models[:1], recipe, config)
         teachers = train_default_teachers(executor, models, recipe, settings)
-    return Knowledge.of(dataset, teachers)
+    return knowledge_of(executor.env, config, teachers, past)
 
 
-def teacher_models(env: Environment, config: Config) -> list[ModelFactory]:
+def past_of(env: Environment, config: Config) -> Past | None:
+    """Return the summary that the settings go on from, if any, lined up with the new events."""
+    old = config.ingest.continues
+    return None if old is None else Past.of(as_summary(old), env.dataset, config.ingest.half_life)
+
+
+def knowledge_of(
+    env: Environment, config: Config, teachers: Sequence[Teacher], past: Past | None
+) -> Knowledge:
+    """Weigh the default teachers by their scores, and let them choose how fast the past fades."""
+    past = past and with_chosen_half_life(env, teachers, past)
+    return Knowledge.of(
+        env.dataset, teachers if config.teachers.models else weighted(teachers), past
+    )
+
+
+def teacher_models(env: Environment, config: Config, past: Past | None) -> list[ModelFactory]:
     """Return the models that the settings list as teachers, or the default ones for this data."""
-    entries = config.teachers.models or default_models(env.dataset)
+    entries = config.teachers.models or default_models(
+        env.dataset, past.counts.sum() if past else 0
+    )
     context = _longest_row(config)
     return [as_it_was_fed(env, load_model(env, entry, context), context) for entry in entries]
 
@@ -96,11 +131,22 @@ def summarise(
     objectives = [_objective(draft) for draft in drafts]
     measure_teachers(executor, drafts)
     shorten_rows(executor, drafts)
+    if knowledge.past:
+        for draft in drafts:
+            draft.settings = sized_for_update(draft.settings, env.dataset, knowledge.past)
     judge = student or load_model(env, _JUDGE, _longest_row(config)).fed(AS_TRAINED)
     write_starts(executor, drafts, judge)
     refine_all(executor, drafts, objectives, default_teachers=not config.teachers.models)
     for draft in drafts:
         draft.finish(env, executor.notify)
+    if knowledge.past:
+        usual = built_in(env, usual_student(env.dataset.corpus.kind), 1)
+        record_updates(
+            executor,
+            drafts,
+            knowledge.past,
+            student if config.language_model and student else usual,
+        )
     return drafts
 
 

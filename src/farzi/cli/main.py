@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from farzi.cli import standalone, summaries, vectors, workspaces
-from farzi.cli.options import register
+from farzi.cli import standalone, summaries, updates, vectors, workspaces
+from farzi.cli.options import Command, register
 from farzi.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -26,12 +26,15 @@ def farzi(
     """Distil a large set of event sequences into a tiny one that trains a model just as well."""
 
 
+command: Command
 for command in (
     standalone.inspect,
     summaries.distill,
+    updates.update,
     summaries.evaluate,
     summaries.audit,
     summaries.export,
+    updates.purge,
     standalone.scaling,
     vectors.ridge,
 ):

@@ -72,7 +72,7 @@ def _option(name: str, panel: str) -> inspect.Parameter:
     kinds = [x for x in options_of(annotations(owner)[field]) if x is not NoneType]
     kinds = [get_args(x)[0] if get_origin(x) is Annotated else x for x in kinds]
     kind = kinds[0] if len(kinds) == 1 or kinds[0] is bool else str
-    default = getattr(owner, field)
+    kind, default = list[str] if get_origin(kind) is list else kind, getattr(owner, field)
     option = typer.Option(
         *[_FLAGS[name]] if name in _FLAGS else [],
         help=_HELP.get(name) or help_of(owner, field),

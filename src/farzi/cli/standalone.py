@@ -78,7 +78,11 @@ def inspect(
         for index, name in enumerate(corpus.ids[:3]):
             more = " ..." if corpus.lengths[index] > 10 else ""
             print(printable(f"  {name}: {' '.join(map(str, tokens(index)[:10]))}{more}"))
-        given = ((name, value) for name, value in options.items() if value is not None)
+        pairs = [
+            *({**options, "where": None}).items(),
+            *(("where", x) for x in reading.where or ()),
+        ]
+        given = ((name, value) for name, value in pairs if value is not None)
         words = [*map(str, files), *itertools.starmap(as_option, given)]
         say(f"Next, if that looks right: farzi distill {shlex.join(words)}")
 

@@ -29,16 +29,16 @@ Files = Annotated[
     list[str], typer.Argument(help="Files, a folder, or a named source such as ml-100k.")
 ]
 SummaryFile = Annotated[Path, typer.Argument(help="A summary file.")]
-_RUNNING = {"Running": ["device", "workers", "cache"], "Reading the data": READING}
+RUNNING = {"Running": ["device", "workers", "cache"], "Reading the data": READING}
 
 
-def _data(names: list[str]) -> str | list[str]:
+def data_of(names: list[str]) -> str | list[str]:
     """A single word that is no file may name a source."""
     return names[0] if len(names) == 1 and not Path(names[0]).exists() else names
 
 
 @contextmanager
-def _working(label: str, given: list[Any], options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def working(label: str, given: list[Any], options: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Yield the keywords for a Python function: the options, a progress bar and snapshots.
 
     The snapshots are deleted after success, so runs that differ must not share their folder.
@@ -75,7 +75,7 @@ def _working(label: str, given: list[Any], options: dict[str, Any]) -> Iterator[
         ],
         "Your own model": ["padding", "length"],
         "Filters": ["min_length", "min_count", "max_vocabulary"],
-        **_RUNNING,
+        **RUNNING,
     }
 )
 def distill(
@@ -106,8 +106,8 @@ def distill(
         "seed": seed,
     }
     options["method"] = options["method"] or (options["outer_steps"] and "farzi-labelled")
-    with _working("Distilling", [out], options) as keywords:
-        summary = farzi.distill(_data(files), **keywords)
+    with working("Distilling", [out], options) as keywords:
+        summary = farzi.distill(data_of(files), **keywords)
         farzi.save_summary(summary, out)
     manifest, source, size = summary.manifest, summary.source, out.stat().st_size
     say(
@@ -132,7 +132,7 @@ def distill(
         print(to_json(facts | {key: summary.provenance.get(key) for key in found}))
 
 
-@with_settings({"Options": ["metric", "padding", "length", "mask_seen"], **_RUNNING})
+@with_settings({"Options": ["metric", "padding", "length", "mask_seen"], **RUNNING})
 def evaluate(
     summary: SummaryFile,
     data: Annotated[
@@ -151,8 +151,8 @@ def evaluate(
     import farzi
 
     options |= {"student": student, "numbering": numbering, "seed": seed}
-    with _working("Training students", [summary, data, options], options) as keywords:
-        result = farzi.evaluate(summary, _data(data), **keywords)
+    with working("Training students", [summary, data, options], options) as keywords:
+        result = farzi.evaluate(summary, data_of(data), **keywords)
     if as_json:
         print(to_json(result))
         return
@@ -191,7 +191,7 @@ def _print_evaluation(result: dict[str, Any]) -> None:
     print(result["verdict"])
 
 
-@with_settings({"Options": ["padding", "length"], **_RUNNING})
+@with_settings({"Options": ["padding", "length"], **RUNNING})
 def audit(
     summary: SummaryFile,
     data: Annotated[list[str], typer.Option(help="What it was distilled from. Repeatable.")],
@@ -209,8 +209,8 @@ def audit(
     from farzi.privacy.attacks import table_cells
 
     options |= {"teacher": teacher or None, "numbering": numbering, "seed": seed}
-    with _working("Auditing", [summary, data, options], options) as keywords:
-        result = farzi.audit(summary, _data(data), **keywords)
+    with working("Auditing", [summary, data, options], options) as keywords:
+        result = farzi.audit(summary, data_of(data), **keywords)
     if as_json:
         print(to_json(result))
         return

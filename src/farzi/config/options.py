@@ -18,7 +18,7 @@ KEYS = {
     **{each.name: f"ingest.reading.{each.name}" for each in fields(Reading)},
     **{each.name: f"ingest.filters.{each.name}" for each in fields(Filters)},
     **{each.name: f"distill.{each.name}" for each in fields(Distillation)},
-    **{name: f"ingest.{name}" for name in ("reading", "filters", "split")},
+    **{name: f"ingest.{name}" for name in ("reading", "filters", "split", "half_life")},
     **{name: f"runtime.{name}" for name in ("device", "workers", "cache")},
     "split_method": "ingest.split.method",
     "teacher_count": "teachers.count",

@@ -38,6 +38,9 @@ class Ingest(Settings):
         source: your file, folder or list of them; or a named source, such as `ml-100k`.
         path: a local copy of a named source, which is otherwise downloaded.
         verify: check that copy against the published checksum.
+        continues: a summary of earlier events. The source then holds only the new ones.
+        half_life: with `continues`, the number of updates after which events count half. `inf`
+            keeps all, whatever their times. By default validation on the newest events chooses.
     """
 
     source: str | Annotated[list[str], FILLED] = "ml-100k"
@@ -46,6 +49,8 @@ class Ingest(Settings):
     reading: Reading = field(default_factory=Reading)
     filters: Filters = field(default_factory=Filters)
     split: Split = field(default_factory=Split)
+    continues: Any = None
+    half_life: Annotated[float, Rule(lambda value: value > 0, "above 0")] | None = None
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from farzi.data.dataset import Dataset
+from farzi.data.dataset import Corpus, Dataset
 from farzi.data.filters import Filters, apply_filters, with_shared_ids
 from farzi.data.overview import counts_hash
 from farzi.data.readers.findings import Findings
 from farzi.data.readers.reader import as_paths, read_corpus
 from farzi.data.reading import Reading
+from farzi.data.sketches import events_hash
 from farzi.data.sources import SOURCES, locate
 from farzi.data.splits import Split, require_every_part, split_as_given, split_corpus
 from farzi.errors import require
@@ -82,8 +83,23 @@ def announced(
         f"{len(corpus.vocabulary):,} ids, with a {dataset.split['method']} split."
     )
     last = None if corpus.times is None else int(corpus.times.max())
-    found = {"filters": asdict(filters), "last_time": last, "counts_hash": counts_hash(corpus)}
+    found: dict[str, Any] = {
+        "filters": asdict(filters),
+        "last_time": last,
+        "counts_hash": counts_hash(corpus),
+    }
+    found |= {"until": rough_end(corpus), "events_hash": events_hash(corpus)}
     return replace(dataset, origin={**source.origin, **found, **asdict(findings)})
+
+
+def rough_end(corpus: Corpus) -> int | None:
+    """Return about when the events end, whatever a few wrong clocks say."""
+    if corpus.times is None or corpus.kind == "text":
+        return None
+    some = corpus.times[:: len(corpus.times) // 1_000_000 + 1]
+    first, last = map(int, np.quantile(some, [0.01, 0.999], method="lower"))
+    step = 1 << max((last - first).bit_length() - 7, 0)
+    return last // step * step
 
 
 def _check_shared(

@@ -2,11 +2,13 @@
 
 import codecs
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Annotated, Literal
 
 from farzi.errors import FarziError
 from farzi.runtime.settings import FILLED, Rule, Settings
 
+UNNAMED_LIST = "<a list>"
 Format = Literal[
     "auto", "table", "parquet", "jsonl", "netflix", "sequences", "keyed-sequences", "text"
 ]
@@ -34,6 +36,8 @@ class Reading(Settings):
         list_separator: what stands between the items in one cell.
         missing: the ids that stand for none, with commas between them.
         keep_duplicates: keep timed rows that repeat exactly.
+        where: keep only the rows with `COLUMN=VALUE`. Of several, a row needs one for each column.
+        exclude_users: a file that lists the users to leave out, one a line.
     """
 
     format: Format = "auto"
@@ -50,13 +54,23 @@ class Reading(Settings):
     list_separator: Annotated[str, FILLED] | None = None
     missing: str = r"(not set),\N,__HIVE_DEFAULT_PARTITION__"
     keep_duplicates: bool = False
+    where: list[Annotated[str, Rule(lambda text: "=" in text[1:], "COLUMN=VALUE")]] | None = None
+    exclude_users: str | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.where, str):
+            object.__setattr__(self, "where", [self.where])
+        if isinstance(self.exclude_users, PathLike):
+            object.__setattr__(self, "exclude_users", str(self.exclude_users))
         super().__post_init__()
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             raise FarziError(f"Unknown encoding {self.encoding!r}: try utf-8 or cp1252.") from None
+
+    def for_sharing(self) -> "Reading":
+        """Return it as a summary stores it, which says that users were left out but not how."""
+        return replace(self, exclude_users=self.exclude_users and UNNAMED_LIST)
 
     def over(self, other: "Reading") -> "Reading":
         """Return `other`, changed in each setting that is not at its default here."""

@@ -14,13 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from farzi.data.dataset import Dataset, Integers, distinct
+from farzi.data.dataset import Corpus, Dataset, Integers, distinct, spans
 from farzi.data.runs import COPIED_RUN, Hashes, mixed, runs_in
+from farzi.errors import FarziError
 
 FEATURES = ("pairs", "runs")
 """These are a sequence's id with two neighbouring events, and runs of eight with no id."""
 
 _FEWEST_BITS, _MOST_BITS = 512, 4096
+_CLEAR_EVIDENCE = 4.0  # Chance alone gets this far once in 30,000 logs.
+_SEQUENCES = 100_000
 
 
 class Overlap(NamedTuple):
@@ -53,6 +56,27 @@ def overlap(sketches: dict[str, Any], dataset: Dataset) -> list[Overlap]:
             cosine = evidence / math.sqrt(2 / math.pi * len(signs))
             found.append(Overlap(cosine * math.sqrt(known / count), evidence))
     return found
+
+
+def overlap_share(sketches: dict[str, Any], dataset: Dataset) -> float:
+    """Return the share of a dataset that clearly was among the sketched events."""
+    try:
+        found = overlap(sketches, dataset)
+    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+        raise FarziError("The sketch of the summary's source cannot be read.") from error
+    return max((each.share for each in found if each.evidence > _CLEAR_EVIDENCE), default=0)
+
+
+def events_hash(corpus: Corpus) -> str:
+    """Hash the pairs of neighbouring events, with their times, in whatever order the users come."""
+    names, total = _hashed(corpus.vocabulary), np.zeros(1, np.uint64)
+    times = corpus.times if corpus.kind == "events" else None
+    for first in range(0, len(corpus.ids), _SEQUENCES):
+        own = slice(first, first + _SEQUENCES)
+        _, index = spans(corpus.offsets[:-1][own], np.maximum(corpus.lengths[own] - 1, 0))
+        pairs = mixed(names[corpus.tokens[index]]) + names[corpus.tokens[index + 1]]
+        total += mixed(pairs if times is None else pairs + times[index].astype(np.uint64)).sum()
+    return f"{int(total[0]):016x}"
 
 
 def agreement(sketches: dict[str, Any], dataset: Dataset) -> NDArray[np.float64]:

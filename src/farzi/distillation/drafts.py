@@ -29,6 +29,7 @@ from farzi.training.tuning import work_of
 from farzi.version import VERSION
 
 _SHORTEST_ROW = 3
+UPDATE_DISTORTION = 0.3  # The next update learns from an updated summary, errors and all.
 _LEAST_TOP_RANK, _MOST_TOP_RANK = 64, 128
 
 
@@ -75,13 +76,16 @@ class Draft:
         origin = Manifest.of(dataset.origin)
         if settings.precision == "coded":
             known = replace(self.manifest, tokenizer=origin.tokenizer)
-            summary = compress(replace(summary, provenance=known.as_provenance()))
+            summary = replace(summary, provenance=known.as_provenance())
+            summary = compress(summary, UPDATE_DISTORTION if self.knowledge.past else 1.0)
         else:
             summary = summary.to("cpu", getattr(torch, settings.precision))
         self.manifest = replace(
             self.manifest,
             data_hash=dataset.digest,
-            reading=origin.reading,
+            events_hash=origin.events_hash,
+            reading=origin.reading.for_sharing(),
+            until=origin.until,
             filters=origin.filters,
             tokenizer=origin.tokenizer,
             split=dataset.split,

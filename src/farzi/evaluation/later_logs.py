@@ -6,13 +6,12 @@ import numpy as np
 
 from farzi.data.dataset import Dataset, Integers, spans
 from farzi.data.overview import counts_hash
-from farzi.data.sketches import overlap
+from farzi.data.sketches import overlap_share
 from farzi.data.source_records import SourceRecord, find_record
-from farzi.errors import FarziError, require
+from farzi.errors import require
 from farzi.runtime.settings import checked
 from farzi.summary.summary import Summary
 
-_CLEAR_EVIDENCE = 4.0  # Chance alone gets this far once in 30,000 logs.
 _MUCH_OVERLAP = 0.2  # People who repeat themselves share some pairs of events with their past.
 _FEWEST_KNOWN = 0.05
 _FEWEST_NEW_TARGETS = 100
@@ -85,14 +84,14 @@ def _first_unseen(summary: Summary, dataset: Dataset) -> tuple[Integers, list[st
     if record is None:
         return start, ["overlap with its source was not checked, as only its maker can do that"]
     own = dataset.in_vocabulary(summary.vocabulary)
-    share, same = _overlap(record, own), record.counts_hash == counts_hash(corpus)
+    share, same = overlap_share(record.sketch, own), record.counts_hash == counts_hash(corpus)
     if share < _MUCH_OVERLAP and not same:
         return start, [f"about {share:.0%} of this log is like its training events"] * (share > 0)
     first, last = end, record.last_time
     if last is not None and corpus.times is not None and own.corpus.times is not None and not same:
         # The logs may count time differently, so the later events must be new by the sketch too.
         later = replace(own, corpus=own.corpus.keeping(own.corpus.times > last))
-        if _overlap(record, later) < _MUCH_OVERLAP:
+        if overlap_share(record.sketch, later) < _MUCH_OVERLAP:
             first = np.clip(corpus.keeping(corpus.times <= last).lengths, start, end)
     require(
         (end - first).sum() >= min(_FEWEST_NEW_TARGETS, (end - start).sum()),
@@ -101,12 +100,3 @@ def _first_unseen(summary: Summary, dataset: Dataset) -> tuple[Integers, list[st
         "that the summary was distilled from, or later events alone.",
     )
     return first, []
-
-
-def _overlap(record: SourceRecord, dataset: Dataset) -> float:
-    """Return the share of the log that clearly was among the training events."""
-    try:
-        found = overlap(record.sketch, dataset)
-    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
-        raise FarziError("The sketch of the summary's source cannot be read.") from error
-    return max((each.share for each in found if each.evidence > _CLEAR_EVIDENCE), default=0)

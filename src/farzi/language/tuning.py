@@ -21,6 +21,7 @@ from farzi.scoring.evaluator import Evaluator
 from farzi.summary.manifest import TokenizerIdentity
 from farzi.summary.recipe import Recipe
 from farzi.teachers.ensemble import Teacher
+from farzi.teachers.past import Past
 from farzi.teachers.teaching import as_it_is, teacher_job
 from farzi.training.fitting import Trajectory
 
@@ -33,7 +34,9 @@ _LEAST_GAP, _MOST_GAP = 0.125, 1.25
 _CHECKS = 2  # A check takes as long as ten steps.
 
 
-def tune_teacher(executor: Executor, model: ModelFactory, config: Config) -> Teacher:
+def tune_teacher(
+    executor: Executor, model: ModelFactory, config: Config, past: Past | None
+) -> Teacher:
     """Fine-tune the model once, or with 0 steps take it as it is."""
     env, settings = executor.env, config.teachers
     recipe = tuning_recipe(
@@ -43,7 +46,12 @@ def tune_teacher(executor: Executor, model: ModelFactory, config: Config) -> Tea
     if settings.recipe.steps == 0:
         return Teacher(model, as_it_is(env, model, recipe))
     job = teacher_job(
-        model, recipe, replace(settings, checks=min(settings.checks, _CHECKS)), 0, False
+        model,
+        recipe,
+        replace(settings, checks=min(settings.checks, _CHECKS)),
+        0,
+        past.rehearsal(env.dataset, 0) if past else None,
+        False,
     )
     return Teacher(model, Trajectory.from_tree(*executor.run([job], "teachers")))
 

@@ -1,5 +1,6 @@
 """Reading the source that the settings name."""
 
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,18 @@ def load_data(
 
     reading, filters, split = settings.reading, settings.filters, settings.split
     source = open_source(data, reading, notify, local_copy, settings.verify)
+    goes_on = settings.continues is not None
     if is_pretrained(reading.tokenizer):
         from farzi.language.passages import ingest_documents
 
-        return ingest_documents(source, filters, split, notify)
-    return ingest(source, filters, split, notify)
+        dataset = ingest_documents(source, filters, split, notify)
+    else:  # The summary decides which rare ids come in.
+        dataset = ingest(
+            source, replace(filters, min_users=1) if goes_on else filters, split, notify
+        )
+    if not goes_on:
+        return dataset
+    from farzi.loading.updates import continuing  # Reading alone needs no PyTorch.
+
+    dataset = replace(dataset, origin=dataset.origin | {"filters": asdict(filters)})
+    return continuing(dataset, settings, notify)

@@ -1,5 +1,6 @@
 """The one interface through which Farzi runs every teacher and student."""
 
+import copy
 import sys
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -106,6 +107,13 @@ class Model:
         if self.abilities.head is None:
             return scale * min(_POSITIONS, _DENSE_ELEMENTS // self.abilities.outputs)
         return scale * min(_POSITIONS, _STATE_ELEMENTS // max(self.abilities.width, 1))
+
+    def over(self, tokens: Tensor) -> "Model":
+        """Return the same module, reading and scoring only these of its tokens, numbered anew."""
+        narrow, numbers = copy.copy(self), self._numbers[tokens]
+        narrow._numbers = torch.cat([numbers, self._numbers[-1:]])
+        narrow._columns = Columns(numbers, None, len(numbers))
+        return narrow
 
     def trainable(self) -> Weights:
         """Return the parameters that are not frozen."""

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from farzi.data.dataset import Integers
+from farzi.runtime.settings import Positive, checked
 from farzi.summary.coded import (
     FINE,
     LONGEST_ROW,
@@ -30,7 +31,7 @@ from farzi.summary.sparse import SparseTargets
 from farzi.summary.storage import SummarySource, as_summary, is_coded
 from farzi.summary.summary import Summary
 
-_BOUND_SCALE, _LOOSEST, _TIGHTEST = 0.0045, 0.2, 1e-4
+_BOUND_SCALE, _LOOSEST, _TIGHTEST = 0.0014, 0.2, 1e-4
 _DELICATE = 0.015  # Perplexity, inputs that are distributions and refined targets all feel errors.
 _MANY_POSITIONS = 4000  # A student of fewer cannot average their errors out.
 _STEPS, _HALVINGS = (0.001, 1.0), 8
@@ -39,11 +40,15 @@ _DEAD_ZONE = 0.17  # Rounding towards zero saves more bytes than it adds error.
 _SAMPLE, _SAMPLE_ELEMENTS, _SHARE_PASSES, _FITTED = 2000, 1 << 25, 8, 50_000
 
 
-def compress(summary: SummarySource) -> Summary:
+def compress(summary: SummarySource, distortion: float = 1.0) -> Summary:
     """Return a summary in the coded encoding, just as its file will give it back.
 
     `distill` does this by default. Use it on a summary of an earlier release, or on one that you
     changed. The targets move a little, but a summary that is coded already stays as it is.
+
+    Args:
+        summary: a summary, or the path of one.
+        distortion: how far the targets may move, as a multiple of the usual bound.
 
     Example:
         >>> small = farzi.compress(summary.to("cpu", torch.float32))
@@ -51,6 +56,7 @@ def compress(summary: SummarySource) -> Summary:
         >>> torch.equal(farzi.load_summary("small.safetensors").latent, small.latent)
         True
     """
+    distortion = checked("distortion", distortion, Positive)
     if is_coded(summary := as_summary(summary)):
         return summary
     summary, writer = summary.to("cpu", torch.float32), TableWriter()
@@ -61,7 +67,7 @@ def compress(summary: SummarySource) -> Summary:
     if isinstance(summary.targets, SparseTargets):
         _write_sparse(writer, summary.targets)
     else:
-        _FactorCoder(summary).write(writer)
+        _FactorCoder(summary, distortion).write(writer)
     text = json.dumps(writer.tables, separators=(",", ":"))
     tensors = {**writer.tensors, "tables": packed(text)}
     reader = TableReader(tensors | padding_for(2 * writer.values + len(text), tensors))
@@ -95,7 +101,7 @@ class _Rounded(NamedTuple):
 
 
 class _FactorCoder:
-    def __init__(self, summary: Summary) -> None:
+    def __init__(self, summary: Summary, distortion: float) -> None:
         latent, decoder = summary.latent.flatten(0, 1) / summary.temperature, summary.decoder
         self._temperature = summary.temperature
         self._tokens = None if summary.tokens is None else summary.tokens.numpy().ravel()
@@ -111,7 +117,7 @@ class _FactorCoder:
         self._chances, self._shares = logs.exp(), shares.double().numpy()
         self._entropy = -float((self._chances * logs).sum(dim=1).mean())
         information = -float(self._chances.mean(dim=0) @ shares.log()) - self._entropy
-        self._bound = _bound(summary, max(information, 0))
+        self._bound = distortion * _bound(summary, max(information, 0))
         self._latent, self._columns = self._rotated(
             latent.double().numpy(), decoder.T.double().numpy()
         )
@@ -198,6 +204,6 @@ def _bound(summary: Summary, information: float) -> float:
     """
     refined = (summary.provenance.get("refinement") or {}).get("best_step")
     delicate = refined or summary.tokens is None or "boundary" in summary.special_tokens
-    usual = _BOUND_SCALE * information**1.5 * len(summary.vocabulary) ** 0.15
+    usual = _BOUND_SCALE * information * len(summary.vocabulary) ** (1 / 3)
     bound = min(usual, _DELICATE if delicate else _LOOSEST)
     return float(max(bound * min(summary.events / _MANY_POSITIONS, 1) ** 0.5, _TIGHTEST))

@@ -39,14 +39,55 @@ class TokenizerIdentity:
 
 
 @dataclass(frozen=True)
+class Update:
+    """One step of a summary's lineage."""
+
+    parent: str | None
+    """This is the data hash of the summary that it went on from."""
+    events_hash: str
+    """This is the same for the same new events, in whatever order their users come."""
+    events: int
+    items: int
+    new_items: int
+    left_items: int
+    half_life: float | None = None
+    """It is None if the past did not fade."""
+    metric: str = ""
+    before: float | None = None
+    after: float | None = None
+    """These are the validation scores of a student of the old summary, and of the new."""
+    worse: bool = False
+    bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What the next update needs to know of the items, beyond the targets."""
+
+    events: float
+    """This counts all the events so far, as they have faded."""
+    counts: str
+    idle: str
+    """These have a character a token: its faded count, and the updates since its last use."""
+    pending: str
+    """This holds short hashes of the ids that too few users have had so far."""
+
+
+@dataclass(frozen=True)
 class Manifest:
     """A summary's `provenance`, with types. A summary made by hand may lack any of it."""
 
     data_hash: str | None = None
+    events_hash: str | None = None
+    """This is the hash of the events from which the first summary of its lineage was made."""
     reading: Reading = field(default_factory=Reading)
     filters: Filters = field(default_factory=Filters)
     split: dict[str, Any] = field(default_factory=dict)
     source: SourceSize | None = None
+    until: int | None = None
+    """This is about when its events end, rounded down so that it is no event's own time."""
+    lineage: list[Update] | None = None
+    memory: Memory | None = None
     tokenizer: TokenizerIdentity | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     teachers: list[Architecture] = field(default_factory=list)
@@ -90,7 +131,9 @@ _RELEASED: dict[str, dict[str, Any]] = {
 
 
 def _upgraded(provenance: dict[str, Any]) -> dict[str, Any]:
-    return {
+    source = provenance.get("source")
+    ended = {"until": source.get("last_time")} if isinstance(source, dict) else {}
+    return ended | {
         key: _RELEASED.get(key, {}) | value if isinstance(value, dict) else value
         for key, value in provenance.items()
         if value is not None

@@ -31,24 +31,24 @@ def default_recipe(dataset: Dataset) -> Recipe:
     return replace(usual, steps=steps, candidates=usual.candidates or sampled)
 
 
-def dropout_for_density(dataset: Dataset) -> float:
+def dropout_for_density(dataset: Dataset, earlier: float = 0) -> float:
     """Return a dropout rate for real data, which is higher where each token has fewer events."""
-    density = dataset.train_events / dataset.vocabulary_size
+    density = (dataset.train_events + earlier) / dataset.vocabulary_size
     return round(min(max(0.95 - 0.15 * math.log(density), _LEAST_DROPOUT), _MOST_DROPOUT), 2)
 
 
-def default_models(dataset: Dataset) -> list[ModelEntry]:
+def default_models(dataset: Dataset, earlier: float = 0) -> list[ModelEntry]:
     """Return three kinds of teacher, from the one that usually suits such data best.
 
     A second layer needs both many events for each token, and sequences that are long enough to have
     an order worth learning. Data whose pairs of neighbours mostly recur needs little dropout,
-    however few its events are.
+    however few its events are. `earlier` counts the events that a summary stands for.
     """
-    events, tokens = dataset.train_events, dataset.vocabulary_size
-    length = events / int((dataset.train_end > 0).sum())
+    events, tokens = dataset.train_events + earlier, dataset.vocabulary_size
+    length = dataset.train_events / int((dataset.train_end > 0).sum())
     narrow = events < _FEW_EVENTS or tokens < _FEW_TOKENS
     deep = events / tokens >= _DEEP_EVENTS_A_TOKEN and length >= _DEEP_LENGTH and not narrow
-    if (dropout := dropout_for_density(dataset)) > _LEAST_DROPOUT:
+    if (dropout := dropout_for_density(dataset, earlier)) > _LEAST_DROPOUT:
         _, counts = transitions(dataset)
         unique = float((counts == 1).sum() / counts.sum())
         dropout = round(min(dropout, max(_DROPOUT_PER_UNIQUE * unique, _LEAST_DROPOUT)), 2)
@@ -76,7 +76,7 @@ def train_default_teachers(
     best = max(teachers, key=lambda each: signed(each.trajectory.metric, each.trajectory.value))
     kinds = [best.factory, best.factory if best.name == "cosine" else third]
     later = [kinds[number % 2] for number in range(settings.count - len(teachers))]
-    return weighted(teachers + train_teachers(executor, later, recipe, one, len(teachers)))
+    return teachers + train_teachers(executor, later, recipe, one, len(teachers))
 
 
 def weighted(teachers: Sequence[Teacher]) -> list[Teacher]:

@@ -10,6 +10,7 @@ from farzi.data.samplers import WindowSampler, training_events
 from farzi.data.vocabulary import Vocabulary
 from farzi.scoring.metrics import Floats
 from farzi.teachers.ensemble import Teacher
+from farzi.teachers.past import Past
 
 _LENGTHS = np.array([2, 3, 4, 6, 8, 12, 16, 25, 32, 50])
 _MOST_SEQUENCES, _MOST_EVENTS = 200_000, 1_000_000  # Statistics come from a sample beyond these.
@@ -36,6 +37,13 @@ class ItemStatistics:
             return cls(counts, None, np.zeros(1))
         return cls(counts, _latest_counts(dataset), _repeat_rates(dataset))
 
+    def after(self, earlier: Floats) -> "ItemStatistics":
+        """Add the counts of earlier events."""
+        latest = self.latest
+        if latest is not None:
+            latest = latest + latest.sum(axis=1, keepdims=True) / self.counts.sum() * earlier
+        return replace(self, counts=self.counts + earlier, latest=latest)
+
     def usefulness(self, length: int) -> Floats:
         """Return each token's share of the events that a model will read, in rows of this length.
 
@@ -61,10 +69,16 @@ class Knowledge:
     vocabulary: Vocabulary = field(compare=False)
     statistics: ItemStatistics = field(compare=False)
 
+    past: Past | None = field(default=None, compare=False)
+
     @classmethod
-    def of(cls, dataset: Dataset, teachers: Sequence[Teacher]) -> "Knowledge":
-        """Return what these teachers and the counts know of the training events."""
-        return cls(teachers, dataset.corpus.vocabulary, ItemStatistics.of(dataset))
+    def of(
+        cls, dataset: Dataset, teachers: Sequence[Teacher], past: Past | None = None
+    ) -> "Knowledge":
+        """Return what these teachers and the counts know of the events, new and past."""
+        statistics = ItemStatistics.of(dataset)
+        statistics = statistics.after(past.faded()) if past else statistics
+        return cls(teachers, dataset.corpus.vocabulary, statistics, past)
 
     @property
     def is_text(self) -> bool:

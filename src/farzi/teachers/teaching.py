@@ -16,7 +16,9 @@ from farzi.scoring.metrics import METRIC_NAMES
 from farzi.scoring.rules import beats_popularity
 from farzi.summary.recipe import Recipe
 from farzi.teachers.ensemble import Teacher
+from farzi.teachers.past import Past
 from farzi.training.fitting import Trajectory, fit
+from farzi.training.mixing import Rehearsal
 
 _FIRST_SEED = 100_000  # Students' seeds lie below this, so that none starts where a teacher did.
 
@@ -27,16 +29,24 @@ def train_teachers(
     recipe: Recipe,
     settings: Teachers,
     first: int = 0,
+    past: Past | None = None,
 ) -> list[Teacher]:
     """Return `settings.count` teachers of each model in turn, but a trained one just once.
 
     They are numbered from `first`, and each one's number fixes its seed.
     """
+    dataset = executor.env.dataset
     brought = [_if_trained(executor, factory, recipe) for factory in models]
     turns = product(range(settings.count), range(len(models)))
     places = [place for turn, place in turns if turn == 0 or not brought[place]]
     jobs = [
-        teacher_job(models[place], recipe, settings, number)
+        teacher_job(
+            models[place],
+            recipe,
+            settings,
+            number,
+            past.rehearsal(dataset, number) if past else None,
+        )
         for number, place in enumerate(places, first)
         if not brought[place]
     ]
@@ -45,14 +55,19 @@ def train_teachers(
 
 
 def teacher_job(
-    factory: ModelFactory, recipe: Recipe, settings: Teachers, number: int, keep_all: bool = True
+    factory: ModelFactory,
+    recipe: Recipe,
+    settings: Teachers,
+    number: int,
+    past: Rehearsal | None,
+    keep_all: bool = True,
 ) -> Job:
     """Return the job that trains one teacher."""
     seed = _FIRST_SEED + 1000 * settings.seed + number
     call = partial(
         _train, factory=factory, recipe=recipe, seed=seed, checks=settings.checks, keep_all=keep_all
     )
-    return Job(call, f"teacher {number} {factory.name}", factory.parameters)
+    return Job(partial(call, past=past), f"teacher {number} {factory.name}", factory.parameters)
 
 
 def as_it_is(env: Environment, factory: ModelFactory, recipe: Recipe) -> Trajectory:
@@ -84,9 +99,15 @@ def _if_trained(executor: Executor, factory: ModelFactory, recipe: Recipe) -> Tr
 
 
 def _train(
-    env: Environment, factory: ModelFactory, recipe: Recipe, seed: int, checks: int, keep_all: bool
+    env: Environment,
+    factory: ModelFactory,
+    recipe: Recipe,
+    seed: int,
+    checks: int,
+    keep_all: bool,
+    past: Rehearsal | None,
 ) -> dict[str, Any]:
-    run = fit(env, factory, None, recipe, seed=seed, checks=checks, keep_all=keep_all)
+    run = fit(env, factory, None, recipe, seed=seed, checks=checks, keep_all=keep_all, past=past)
     require(
         math.isfinite(run.value)
         and all(weight.isfinite().all() for weight in run.checkpoints[run.best].values()),

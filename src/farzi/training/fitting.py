@@ -22,6 +22,7 @@ from farzi.summary.recipe import Recipe
 from farzi.summary.summary import Summary
 from farzi.training.batches import batches_of
 from farzi.training.loop import MEMORY_ADVICE, Trainer
+from farzi.training.mixing import MixedBatches, Rehearsal
 from farzi.training.tuning import Option
 
 CHECKS = 8
@@ -104,17 +105,24 @@ def fit(
     seed: int,
     checks: int,
     keep_all: bool = False,
+    past: Rehearsal | None = None,
 ) -> Trajectory:
     """Train a fresh model on a summary alone, or on the training events if there is none.
 
     Checks are closer together at the start, where a model trained on a small sample is at its best.
-    Only the best checkpoint and the last are kept, unless `keep_all`.
+    Only the best checkpoint and the last are kept, unless `keep_all`. With `past`, an earlier
+    summary is rehearsed beside the events.
     """
     snapshot, device, validation = env.snapshot, env.device, env.validation
     recipe = replace(recipe, context=factory.context(recipe.context))
     steps = sorted({math.ceil(recipe.steps * check**2 / checks**2) for check in range(checks + 1)})
     with memory_advice(MEMORY_ADVICE):
-        batches = batches_of(summary, validation.dataset, recipe, device, factory.abilities.layout)
+        fed = recipe, device, factory.abilities.layout
+        batches = (
+            MixedBatches(env.dataset, past, *fed)
+            if past
+            else batches_of(summary, env.dataset, *fed)
+        )
         model = factory.build(batches.context, seed, device, recipe.dropout_scale)
         trainer = Trainer(model, batches, recipe, seed)
         described = factory.architecture, recipe, batches.context, seed, steps

@@ -55,6 +55,10 @@ def fingerprint(workspace: Workspace, config: Config, stage: str) -> str:
     if stage == "ingest":
         paths = input_paths(workspace, config.ingest.source, config.ingest.path)
         parts["input"] = _files_digest(paths)
+        for name in filter(None, [config.ingest.reading.exclude_users, config.ingest.continues]):
+            parts["input"] = settings_digest(
+                [parts["input"], _files_digest([workspace.user_path(name)])]
+            )
         if (tokenizer := config.ingest.reading.tokenizer) not in ("word", "character"):
             parts["tokenizer"] = _files_digest(_local_files(workspace, tokenizer))
     if stage == "ridge":

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from farzi.data.readers.cells import SAMPLE_ROWS, Rows
 from farzi.data.readers.findings import Findings
+from farzi.data.readers.selection import conditions_of
 from farzi.data.readers.times import CLOCK, is_date, looks_like_time
 from farzi.data.reading import Reading
 from farzi.errors import FarziError, require
@@ -63,6 +64,11 @@ class Chooser:
             role: self._places(role, str(x)) for role, x in settings.items() if x is not None
         }
         taken = {place for places in self._given.values() for place in places}
+        self.conditions = {
+            self._places("where", name)[0]: values
+            for name, values in conditions_of(reading).items()
+        }
+        """These are the values that `where` allows in each of its columns."""
         self._free = [place for place in self._all if rows.labels[place] and place not in taken]
         self._own = [place for place in self._free if place < rows.width]
 
@@ -96,7 +102,7 @@ class Chooser:
             return [labels.index(setting)]
         if role == "time" and "+" in setting:
             return [place for part in setting.split("+") for place in self._places(role, part)]
-        if setting == "none" and role != "item":
+        if setting == "none" and role in ("user", "time"):
             return []
         found = self._named(re.escape(plain(setting)), self._all)
         found = found or [place for place in self._all if str(place + 1) == setting.lstrip("0")]

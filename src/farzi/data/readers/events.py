@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from farzi.data.dataset import Integers, spans
 from farzi.data.readers import times
 from farzi.data.readers.cells import as_ids, is_list
-from farzi.data.readers.findings import Findings
+from farzi.data.readers.findings import EXCLUDED, Findings
+from farzi.data.readers.selection import excluded_users
 from farzi.data.reading import Reading
 from farzi.errors import FarziError, require
 
@@ -32,6 +33,12 @@ class Events(NamedTuple):
     rest: pa.Array | None = None
     """This is a hash of what else the row holds, by which duplicates are told."""
 
+    def keeping(self, kept: Any) -> "Events":
+        """Return only these rows."""
+        users, rest = (x if x is None else x.filter(kept) for x in (self.users, self.rest))
+        moments = [each.filter(kept) for each in self.times]
+        return Events(users, self.items.filter(kept), moments, self.lines[kept], rest)
+
 
 class Collector:
     """Gathers the events of every file, as tables of users, items and times."""
@@ -41,6 +48,7 @@ class Collector:
         self.file, self.unit = "the table", "row"
         self.pieces: list[tuple[int, pa.Table]] = []
         self._items: list[pa.Array] = []
+        self._excluded = excluded_users(reading)
         self.layouts: dict[str, str] = {}
         self.lists, self.lists_share_times, self._unnamed = 0, False, 0
 
@@ -66,6 +74,14 @@ class Collector:
 
     def add(self, events: Events, rank: int) -> None:
         """Take a piece of a file. Of events at one time, those of a lower `rank` come first."""
+        if self._excluded is not None:
+            named = events.users is not None and not is_list(events.users)
+            require(named, f"{self.file} names no users, so exclude_users cannot leave any out.")
+            gone = np.asarray(
+                pc.is_in(pc.utf8_trim_whitespace(as_ids(events.users)), self._excluded)
+            )
+            self.findings.drop(EXCLUDED, gone.sum())
+            events = events.keeping(~gone)
         users, items, moments, lines, rest = self._one_a_row(events)
         columns, kept = {"user": as_ids(users), "item": as_ids(items)}, np.ones(len(lines), bool)
         for name in [] if "text" in self.layouts else [*columns]:

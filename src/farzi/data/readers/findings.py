@@ -8,6 +8,9 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon"
 _NOT_DATA = r"(?i)[._].*|.*\.safetensors|(readme|licen[cs]e)(\.\w+)?|thumbs\.db|desktop\.ini"
 
 
+NOT_CHOSEN, EXCLUDED = "not chosen by where", "an excluded user"
+
+
 def is_data_name(name: str) -> bool:
     """Tell whether a file of this path within a folder or a zip file is read as data."""
     return not any(re.fullmatch(_NOT_DATA, part) for part in PurePath(name).parts)

@@ -14,7 +14,7 @@ from farzi.data.dataset import Corpus
 from farzi.data.readers import delimited, lines, records
 from farzi.data.readers.events import Collector, Events, Splitter
 from farzi.data.readers.files import Source
-from farzi.data.readers.findings import Findings
+from farzi.data.readers.findings import EXCLUDED, NOT_CHOSEN, Findings
 from farzi.data.readers.folders import find_sources
 from farzi.data.readers.formats import SAMPLE_CHARACTERS, detect_shape
 from farzi.data.readers.ordering import to_corpus
@@ -52,7 +52,22 @@ def read_corpus(
         raise FarziError(
             f"Cannot read {collector.file if collector.pieces else where}: {error}"
         ) from error
+    _check_selection(where, collector)
     return to_corpus(where, collector), collector.findings
+
+
+def _check_selection(where: str, collector: Collector) -> None:
+    reading, findings = collector.reading, collector.findings
+    require(
+        not reading.where or "item" in findings.detected,
+        f"{where} has no columns, so where (--where) cannot choose among its rows.",
+    )
+    require(
+        collector.pieces or NOT_CHOSEN not in findings.dropped_rows,
+        f"No row of {where} has {' and '.join(reading.where or ())}. Check its spelling.",
+    )
+    if reading.exclude_users and EXCLUDED not in findings.dropped_rows:
+        findings.guess(f"None of the users in {reading.exclude_users} is in {where}.")
 
 
 def _collect_files(where: str, paths: list[Path], collector: Collector) -> None:

@@ -16,6 +16,7 @@ from farzi.data.readers.columns import plain
 from farzi.data.readers.database import mapped
 from farzi.data.readers.events import Collector
 from farzi.data.readers.lines import Lines
+from farzi.data.readers.selection import conditions_of
 from farzi.errors import FarziError
 
 BATCH_ROWS = 1 << 20
@@ -92,8 +93,9 @@ def json_rows(pieces: Iterable[Lines], collector: Collector) -> Iterator[Rows]:
         for record in [] if listed else records[:SAMPLE_ROWS].to_pylist():
             with suppress(ValueError, RecursionError):
                 _note_paths(json.loads(record), (), False, listed)
+        named = reading.user, reading.item, reading.time, *conditions_of(reading)
         known = {plain(".".join(path)) for path in listed} | {"none"}
-        for name in re.split(r"\+|\n", f"{reading.user}\n{reading.item}\n{reading.time}"):
+        for name in re.split(r"\+|\n", "\n".join(map(str, named))):
             if (
                 plain(name) not in known
                 and not name.isdecimal()

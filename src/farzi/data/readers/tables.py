@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,8 +12,9 @@ from farzi.data.readers.cells import SAMPLE_ROWS, Rows, as_ids, as_lists, is_lis
 from farzi.data.readers.columns import Chooser, Columns
 from farzi.data.readers.database import hashed
 from farzi.data.readers.events import Collector, Events
-from farzi.data.readers.findings import separator_of
+from farzi.data.readers.findings import NOT_CHOSEN, separator_of
 from farzi.data.readers.lines import tokenizer
+from farzi.data.readers.selection import matching
 from farzi.data.readers.times import CLOCK, is_date
 
 
@@ -21,19 +23,25 @@ def table_events(pieces: Iterable[Rows], collector: Collector) -> Iterator[Event
     columns = None
     for rows in (_with_folders(each, collector.file) for each in pieces if len(each.lines)):
         if columns is None:
-            columns = Chooser(collector.file, rows, collector.reading, collector.findings).choose()
+            chooser = Chooser(collector.file, rows, collector.reading, collector.findings)
+            columns = chooser.choose()
             layout = "named" if rows.header else f"{rows.width} columns"
             collector.expect("text" if columns.holds == "text" else layout)
             used = [columns.user, columns.item, *columns.time]
             spare = [n for n, label in enumerate(rows.labels) if label and n not in used]
-            collector.findings.detected["ignored"] = ", ".join(rows.labels[n] for n in spare)
-        events = _events(rows, columns, collector)
+            ignored = (rows.labels[n] for n in spare if n not in chooser.conditions)
+            collector.findings.detected["ignored"] = ", ".join(ignored)
+        events, kept = _events(rows, columns, collector), np.ones(len(rows.lines), bool)
         compared = [n for n in spare if n < len(rows.labels) - rows.folders]
         compared += [columns.item] * is_list(events.items)
         if columns.time and compared:
             cells = [rows.whole] if rows.whole else [*map(rows.column, compared)]
             events = events._replace(rest=hashed(cells))
-        yield events
+        for place, values in chooser.conditions.items():
+            kept &= matching(rows.column(place), values, rows.labels[place])
+        collector.findings.drop(NOT_CHOSEN, (~kept).sum())
+        if kept.any():
+            yield events if kept.all() else events.keeping(kept)
 
 
 def _with_folders(rows: Rows, path: str) -> Rows:

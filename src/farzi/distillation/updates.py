@@ -1,0 +1,101 @@
+"""What an update adds to a distillation: its size, a comparison with the old summary, a lineage."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from farzi.config.distillation import Distillation
+from farzi.data.dataset import Dataset
+from farzi.data.sizes import MOST_EVENTS, Size
+from farzi.distillation.drafts import Draft
+from farzi.distillation.sizing import EVENT_SHARE, POSITIONS_A_TOKEN
+from farzi.jobs.environment import Environment
+from farzi.jobs.executor import Executor, Job
+from farzi.models.factory import ModelFactory
+from farzi.scoring.metrics import METRIC_NAMES, Scores, signed
+from farzi.summary.manifest import Memory, Update
+from farzi.summary.memory import as_characters, counts_as_characters
+from farzi.summary.storage import file_bytes
+from farzi.summary.summary import Summary
+from farzi.teachers.past import Past
+from farzi.training.fitting import fit
+
+_MOST_A_TOKEN, _RANK, _SEED = 16, 64, 10_009
+
+
+def sized_for_update(settings: Distillation, dataset: Dataset, past: Past) -> Distillation:
+    """Take the largest size that a search would try, as the summary is all that is remembered."""
+    if settings.sized:
+        return settings
+    tokens, length = dataset.vocabulary_size, settings.shape.length
+    wanted = EVENT_SHARE * (past.faded().sum() + dataset.train_events)
+    positions = min(max(wanted, POSITIONS_A_TOKEN * tokens), _MOST_A_TOKEN * tokens, MOST_EVENTS)
+    size = Size(math.ceil(positions / length), length)
+    return replace(settings.at_size(size), rank=settings.rank or _RANK)
+
+
+def record_updates(
+    executor: Executor, drafts: Sequence[Draft], past: Past, judge: ModelFactory
+) -> None:
+    """Score a student of the old summary and of each new one, and add that to their lineages."""
+    dataset, old = executor.env.dataset, past.whole.manifest
+    score = partial(_scores, judge=judge)
+    summaries = [past.summary, *(draft.summary for draft in drafts)]
+    before, *others = executor.run(
+        [Job(partial(score, summary=x), judge.name, 0) for x in summaries]
+    )
+    # The old summary reads a new word as unknown, which would flatter its perplexity.
+    metric = (
+        "accuracy"
+        if dataset.corpus.kind == "text" and not judge.pretrained
+        else executor.env.validation.metric
+    )
+    lineage, counts, (half_life,) = (
+        old.lineage or [],
+        past.faded() + dataset.train_counts,
+        past.half_lives,
+    )
+    characters = counts_as_characters(counts, len(lineage)), as_characters(past.idle)
+    memory = Memory(round(float(counts.sum()), 1), *characters, dataset.origin["pending"])
+    kept = len(past.summary.vocabulary)
+    items = len(counts), len(counts) - kept, len(past.whole.vocabulary) - kept
+    for draft, after in zip(drafts, others, strict=True):
+        values = before.value(metric), after.value(metric)
+        worse = signed(metric, values[0] - values[1]) > before.margin(after, metric)
+        hashes = old.data_hash, dataset.origin["events_hash"]
+        fading = half_life if math.isfinite(half_life) else None
+        update = Update(*hashes, dataset.train_events, *items, fading, metric, *values, worse)
+        for _ in range(2):  # The record of the file's size is a part of the file.
+            draft.manifest = replace(
+                draft.manifest,
+                events_hash=old.events_hash or "",
+                lineage=[*lineage, update],
+                memory=memory,
+            )
+            draft.summary = replace(draft.summary, provenance=draft.manifest.as_provenance())
+            update = replace(update, bytes=file_bytes(draft.summary))
+        executor.notify(described(update))
+
+
+def described(update: Update) -> str:
+    """Say how an update did."""
+    fading = (
+        f"fades with a half-life of {update.half_life:g}" if update.half_life else "does not fade"
+    )
+    verdict = "Warning: the update does worse than the old summary. " * update.worse
+    return (
+        f"{verdict}On the newest validation events, a student's {METRIC_NAMES[update.metric]} went "
+        f"from {update.before:.2f} to {update.after:.2f}. The past {fading}."
+    )
+
+
+def _scores(env: Environment, summary: Summary, judge: ModelFactory) -> Scores:
+    """Train a student in the summary's own vocabulary, where any other target is a miss."""
+    own = replace(env.aside(), dataset=env.dataset.in_vocabulary(summary.vocabulary))
+    if not judge.pretrained:
+        judge = ModelFactory.of(
+            judge.architecture, summary.vocabulary, summary.recipe.context, device=env.device
+        )
+    run = fit(own, judge, summary, summary.recipe, seed=_SEED, checks=1)
+    return own.evaluator("validation").score(run.model(judge, env.device))

@@ -1,0 +1,41 @@
+"""The teachers of an update, and their choice of how fast the past fades."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from farzi.data.dataset import Dataset
+from farzi.jobs.environment import Environment
+from farzi.models.factory import ModelFactory
+from farzi.summary.recipe import Recipe
+from farzi.teachers.defaults import default_recipe
+from farzi.teachers.ensemble import Teacher
+from farzi.teachers.past import Past
+
+_REHEARSALS, _MOST_STEPS = 2.0, 4000
+_CLEAR_NATS = 0.01  # What has faded cannot come back, so fading must clearly help.
+
+
+def continuing_recipe(dataset: Dataset, past: Past) -> Recipe:
+    """Return a recipe that is long enough for the new events, and for the summary."""
+    usual, own = default_recipe(dataset), past.summary.recipe
+    needed = _REHEARSALS * own.steps * own.batch_events / usual.batch_events
+    return replace(usual, steps=max(usual.steps, min(50 * round(needed / 50), _MOST_STEPS)))
+
+
+def best_kind(models: Sequence[ModelFactory], past: Past) -> ModelFactory:
+    """Return the kind of default teacher that did best last time, or else the likeliest."""
+    manifest = past.whole.manifest
+    ranked = sorted(
+        zip(manifest.teacher_weights, (x.name for x in manifest.teachers), strict=False)
+    )
+    return next((x for _, name in reversed(ranked) for x in models if x.name == name), models[0])
+
+
+def with_chosen_half_life(env: Environment, teachers: Sequence[Teacher], past: Past) -> Past:
+    """Keep the half-life whose teacher predicts the newest validation events best."""
+    tried = [*zip(past.half_lives, teachers, strict=False)]
+    if len(tried) == 1 or len({teacher.name for _, teacher in tried}) > 1:
+        return replace(past, half_lives=past.half_lives[:1])
+    losses = {half: env.validation.check(teacher.model(env.device)).loss for half, teacher in tried}
+    good = (half for half, loss in losses.items() if loss <= min(losses.values()) + _CLEAR_NATS)
+    return replace(past, half_lives=(max(good, default=past.half_lives[0]),))
