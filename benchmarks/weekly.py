@@ -132,7 +132,7 @@ def _student(summary: farzi.Summary) -> Model:
 
 
 def main() -> None:
-    """Record each week's scores for each way. One summary of all weeks is made for the last alone."""
+    """Record each week's scores for each way. All weeks are distilled at the last alone."""
     parser, ways = (
         argparse.ArgumentParser(description=__doc__),
         ["updated", "distilled", "fine_tuned", "retrained"],

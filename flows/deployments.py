@@ -13,6 +13,7 @@ from farzi.flows.common import home_workspace
 from farzi.flows.evaluation import evaluate
 from farzi.flows.pipeline import pipeline
 from farzi.flows.sweep import sweep
+from farzi.flows.updates import update
 from farzi.models.architecture import BUILT_IN
 
 
@@ -48,6 +49,7 @@ def close_orphans() -> None:
 if __name__ == "__main__":
     close_orphans()
     flows: dict[str, Flow[..., Any]] = {"pipeline": pipeline, "sweep": sweep, "evaluate": evaluate}
+    flows["update"] = update
     deployments = [deployment_of(flow, name) for name, flow in flows.items()]
     # A run uses every core, so runs take turns.
     serve(*deployments, limit=1, query_seconds=2, print_starting_message=False)

@@ -69,6 +69,22 @@ def log_file(tmp_path_factory):
     return path
 
 
+def later_week(path, week, items=60, first=0, users=120):
+    """Other users walk round a ring of `items` from `first` on, `week` weeks after `log_file`."""
+    random, lines = np.random.default_rng(week), ["user,item,time"]
+    for user in range(users):
+        moves = random.choice([1, 2, 3], size=random.integers(6, 20), p=[0.6, 0.3, 0.1])
+        walk, start = (
+            (random.integers(items) + np.cumsum(moves)) % items,
+            1_700_000_000 + 604_800 * week,
+        )
+        lines += [
+            f"w{week}u{user},i{first + x},{start + 60 * t + user}" for t, x in enumerate(walk)
+        ]
+    Path(path).write_text("\n".join(lines) + "\n")
+    return path
+
+
 @pytest.fixture(scope="session")
 def dataset(log_file):
     return ingested(log_file, Reading(), Filters(), Split(), notify=print)

@@ -13,6 +13,7 @@ import torch
 import farzi
 from scripts.pages import DOCS, code_blocks
 from scripts.reference import PAGES
+from tests.conftest import later_week
 from tests.test_cli import run
 
 FUNCTIONS = [name for name in farzi.__all__ if name[0].islower()]
@@ -23,6 +24,7 @@ def folder(log_file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     shutil.copy(log_file, "clicks.csv")
+    later_week("next-week.csv", 1)
     torch.manual_seed(0)
 
 
@@ -78,6 +80,8 @@ def test_the_quick_start_and_the_guides_that_go_on_from_it():
     assert Path("small.safetensors").stat().st_size < Path("large.safetensors").stat().st_size / 2
     assert follow("short-trainings.md", names)["quick"].recipe.steps == 60
     follow("privacy.md", names)
+    follow("updating.md", names)
+    assert not farzi.load_summary("current.safetensors").manifest.lineage[0].worse
 
 
 def test_the_research_tools():

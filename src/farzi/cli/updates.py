@@ -44,10 +44,9 @@ def update(
     with working("Updating", [out], options) as keywords:
         new = farzi.update(summary, data_of(files), **keywords)
         farzi.save_summary(new, out)
-    *earlier, last = new.manifest.lineage or ()
-    say(
-        f"Wrote {out}: update {len(earlier) + 1}, with {last.items:,} ids in {out.stat().st_size:,} bytes."
-    )
+    lineage, size = new.manifest.lineage or [], out.stat().st_size
+    last = lineage[-1]
+    say(f"Wrote {out}: update {len(lineage)}, with {last.items:,} ids in {size:,} bytes.")
     if as_json:
         print(to_json(asdict(last) | {"path": str(out), "bytes": size, "updates": len(lineage)}))
     if last.worse:

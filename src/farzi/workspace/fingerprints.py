@@ -32,6 +32,7 @@ _PLUMBING = {
 """These decide how a stage runs, and not what it computes."""
 _RESOURCES = {
     "farzi.report.templates": "report/base.html",
+    "farzi.report.lineage": "report/lineage.html",
     "farzi.report.page": "report/page.html",
     "farzi.report.ridge": "report/ridge.html",
 }
@@ -69,6 +70,9 @@ def fingerprint(workspace: Workspace, config: Config, stage: str) -> str:
         parts["samples"] = settings_digest(as_tree(config.subsample))
     if stage in STAGES_WITH_JOBS:
         parts["mask_seen"] = settings_digest(config.evaluate.mask_seen)
+        if old := config.ingest.continues:
+            read = _files_digest([workspace.user_path(old)])
+            parts["past"] = settings_digest([read, config.ingest.half_life])
         students = (config.evaluate.students or []) if stage == "evaluate" else []
         judge = config.distill.student if stage == "distill" else None
         for place, model in enumerate([*(config.teachers.models or ()), *students, judge]):

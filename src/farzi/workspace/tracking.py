@@ -80,12 +80,13 @@ class Tracker:
         *,
         metrics: Mapping[str, float] | None = None,
         tags: Mapping[str, str] | None = None,
+        curves: Curves | None = None,
         files: Sequence[Path] = (),
     ) -> None:
         """Log to the pipeline's run. The files come last, so that one which fails costs no more."""
         if not self._failed and self._parent:
             with self._guard():
-                self._write(self._parent, metrics=metrics, tags=tags)
+                self._write(self._parent, metrics=metrics, curves=curves, tags=tags)
             for path in () if self._failed else files:
                 with self._guard(path):
                     self._client.log_artifact(self._parent, str(path))
