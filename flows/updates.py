@@ -60,7 +60,7 @@ def update(
 
     Args:
         folder: Where the events arrive. A relative path starts from the workspace.
-        summary: The summary to begin from, at the first run. By default the first file is distilled.
+        summary: The summary to begin from, at the first run. Without one, a file is distilled.
         name: The folder under `summaries/` that holds each version and the report.
         accept_worse: Go on from an update that does worse, which otherwise fails the run.
     """
@@ -68,7 +68,7 @@ def update(
     source, own = home.user_path(folder), home.root / "summaries" / name
     require(source.is_dir(), f"folder: {source} is not a folder.")
     record = own / "taken.json"
-    state = (
+    state: Any = (
         read_json(record) if record.exists() else {"format_version": 1, "files": [], "latest": None}
     )
     latest = (

@@ -1,20 +1,24 @@
-"""The three deployments, on a real Prefect server."""
+"""The deployments, on a real Prefect server."""
 
 import base64
 import json
+import shutil
 from contextlib import suppress
 
 import pandas as pd
 import psutil
 import pytest
+from mlflow import MlflowClient
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
-from farzi import FarziError
+from farzi import FarziError, load_summary
 from farzi.errors import PassingFault
 from farzi.flows.deployments import close_orphans
 from farzi.workspace.commands import run_module
 from farzi.workspace.fingerprints import STAGES
 from farzi.workspace.layout import Workspace
+from farzi.workspace.store import local_store
+from tests.conftest import later_week
 from tests.pipeline.browser import browsing
 from tests.pipeline.support import eventually, processes_in, serving, snapshot_times, stages_run
 
@@ -176,3 +180,20 @@ def test_a_run_that_the_last_server_left_running_is_marked_as_crashed(server, wo
     with temporary_settings({PREFECT_API_URL: f"{server.base_url}/api"}):
         close_orphans()
     assert server.get(f"/api/flow_runs/{run.json()['id']}").json()["state_type"] == "CRASHED"
+
+
+def test_the_update_deployment_takes_in_each_file_once(server, workspace, log_file):
+    (folder := workspace.root / "arriving").mkdir()
+    shutil.copy(log_file, folder / "week-9.csv")
+    later_week(folder / "week-10.csv", 1, items=70)
+    (folder / "week-11.csv").write_text((folder / "week-10.csv").read_text() + "\n")
+    run = Run(server, "farzi-update/update", folder="arriving", accept_worse=True)
+    assert run.end()["type"] == "COMPLETED"
+    own = workspace.root / "summaries" / "current"
+    (update,) = load_summary(own / "latest.safetensors").manifest.lineage
+    assert update.new_items == 10 and "<td>10</td>" in (own / "report.html").read_text()
+    assert any("passed over" in each["message"] for each in run.find("logs"))
+    client = MlflowClient(local_store(workspace))
+    experiments = [each.experiment_id for each in client.search_experiments()]
+    (logged,) = client.search_runs(experiments, "params.`update.file` = 'week-10.csv'")
+    assert logged.data.metrics["updates/new_items"] == 10

@@ -49,9 +49,11 @@ def continuing(dataset: Dataset, settings: Ingest, notify: Notify) -> Dataset:
         f"{dataset.name} was read as {corpus.kind}, unlike the summary's source. Check the format.",
     )
     _refuse_known(old, dataset, dataset.origin["events_hash"])
-    if settings.half_life != math.inf:
+    timed = manifest.until is not None and dataset.origin["until"] is not None
+    if timed and settings.half_life != math.inf:
         dataset = _later(manifest, dataset, settings, notify)
-    _refuse_overlap(manifest, dataset)
+    else:
+        _refuse_overlap(manifest, dataset)
     vocabulary, pending = old.vocabulary, ""
     if manifest.tokenizer:
         require(dataset.corpus.vocabulary == vocabulary, "The summary has another tokenizer.")
@@ -81,8 +83,7 @@ def _refuse_known(old: Summary, dataset: Dataset, hashed: str) -> None:
 def _later(manifest: Manifest, dataset: Dataset, settings: Ingest, notify: Notify) -> Dataset:
     """Leave out the events from before the summary's end, as exports often overlap."""
     corpus = dataset.corpus
-    if manifest.until is None or corpus.times is None or corpus.kind == "text":
-        return dataset
+    assert corpus.times is not None and manifest.until is not None
     earlier = corpus.times < manifest.until
     require(
         earlier.mean() <= _MOST_EARLIER,
@@ -105,7 +106,8 @@ def _refuse_overlap(manifest: Manifest, dataset: Dataset) -> None:
         require(
             share < _MUCH_OVERLAP,
             f"About {min(share, 1):.0%} of {dataset.name} is events that the summary has taken in "
-            "already. Give only the new ones.",
+            "already. Give only the new ones. If people really repeat so much, give a time column, "
+            "or run farzi purge first.",
         )
 
 

@@ -108,12 +108,12 @@ class Model:
             return scale * min(_POSITIONS, _DENSE_ELEMENTS // self.abilities.outputs)
         return scale * min(_POSITIONS, _STATE_ELEMENTS // max(self.abilities.width, 1))
 
-    def over(self, tokens: Tensor) -> "Model":
-        """Return the same module, reading and scoring only these of its tokens, numbered anew."""
-        narrow, numbers = copy.copy(self), self._numbers[tokens]
-        narrow._numbers = torch.cat([numbers, self._numbers[-1:]])
-        narrow._columns = Columns(numbers, None, len(numbers))
-        return narrow
+    def over(self, columns: Columns) -> "Model":
+        """Return the same module, with its tokens in the order and with the offsets of `columns`."""
+        other, numbers = copy.copy(self), self._numbers[columns.outputs]
+        other._numbers = torch.cat([numbers, self._numbers[-1:]])
+        other._columns = columns._replace(outputs=numbers)
+        return other
 
     def trainable(self) -> Weights:
         """Return the parameters that are not frozen."""

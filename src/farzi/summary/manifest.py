@@ -53,8 +53,8 @@ class Update:
     half_life: float | None = None
     """It is None if the past did not fade."""
     metric: str = ""
-    before: float | None = None
-    after: float | None = None
+    before: float = 0.0
+    after: float = 0.0
     """These are the validation scores of a student of the old summary, and of the new."""
     worse: bool = False
     bytes: int = 0

@@ -1,15 +1,19 @@
 """Training on new events and on the summary of earlier ones, side by side."""
 
+import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from farzi.data.dataset import Dataset
 from farzi.engine.layout import Weights
+from farzi.losses.logits import Columns
 from farzi.models.dropout import borrowed
 from farzi.models.layout import Layout
 from farzi.models.model import Model
+from farzi.runtime.devices import to_device
 from farzi.summary.recipe import Recipe
 from farzi.summary.summary import Summary
 from farzi.summary.targets import Batch
@@ -29,8 +33,9 @@ class Rehearsal:
 class MixedBatches(Batches):
     """A batch of each kind at each step.
 
-    The summary's softmax runs over its own items alone, so it does not push new ones down. Its
-    targets are no noise to regularise, so it has no dropout.
+    The summary has no dropout, since its targets are not noisy. Its softmax all but leaves the new
+    items out, so it does not push them down. They count more as they take over the new events, or
+    they would come first after old items too.
     """
 
     def __init__(
@@ -49,7 +54,11 @@ class MixedBatches(Batches):
         own = replace(recipe, batch_events=max(events, 1), context=context)
         self._past = SummaryBatches.of(summary, own, layout)
         tokens = dataset.corpus.vocabulary.tokens_for(summary.vocabulary)
-        self._tokens = torch.from_numpy(tokens).long().to(device)
+        new = np.setdiff1d(np.arange(dataset.vocabulary_size), tokens)
+        share = max(dataset.train_counts[new].sum() / dataset.train_events, 1e-3)
+        offset = np.pad(np.full(len(new), 2 * math.log(share), "f4"), (len(tokens), 0))
+        order = np.append(tokens, new).astype(np.int64)
+        self._columns = Columns(to_device(order, device), to_device(offset, device), len(tokens))
         self.data, self.context = {}, max(self._real.context, self._past.context)
         self.positions = self._real.positions + self._past.positions
         self.row_updates = self._real.row_updates and self._past.row_updates
@@ -62,5 +71,5 @@ class MixedBatches(Batches):
     def loss(self, model: Model, batch: Batch, weights: Weights | None = None) -> Tensor:
         """Return the weighted mean of both losses."""
         with borrowed(model.module, 0.0):
-            past = self._past.loss(model.over(self._tokens), batch["past"], weights)
+            past = self._past.loss(model.over(self._columns), batch["past"], weights)
         return torch.lerp(self._real.loss(model, batch["real"], weights), past, self._weight)
