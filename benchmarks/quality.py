@@ -1,9 +1,10 @@
 """Students on summaries of public logs, beside the same students on their rivals.
 
-    FARZI_TEST_DATA=FOLDER python -m benchmarks.quality [CASE ...]
+    FARZI_TEST_DATA=FOLDER python -m benchmarks.quality [--keep-full] [CASE ...]
 
 `tuned.csv` has the settings that a search on validation events chose for the full data and for the
 other rivals. Everything but the full data also tries half and twice its learning rate.
+`--keep-full` leaves the recorded scores of the full data as they are.
 """
 
 import sys
@@ -23,7 +24,7 @@ from farzi.evaluation.comparison import Trial, train_students
 from farzi.evaluation.sources import source_of
 from farzi.jobs.executor import Executor
 from farzi.loading.models import load_model
-from farzi.runtime.files import write_json
+from farzi.runtime.files import read_json, write_json
 from farzi.runtime.progress import silent
 from farzi.teachers.defaults import dropout_for_density
 from farzi.training.tuning import Option
@@ -84,7 +85,7 @@ def _subjects(executor: Executor, case: Case, own: Subject, name: str) -> dict[s
     return trials
 
 
-def measure(name: str) -> None:
+def measure(name: str, reuse: bool) -> None:
     """Distil a case, train its students, and record their test scores."""
     case = CASES[name]
     path, making = LOGS[case.log].summary(name, case.options)
@@ -98,7 +99,10 @@ def measure(name: str) -> None:
         for student in case.students
         for subject, trial in _subjects(executor, case, own, student).items()
     }
-    for full in (True, False):
+    file = RESULTS / "quality" / f"{name}.json"
+    if reuse:  # No change to a summary touches the full data's students.
+        students = {key: {"full": x["full"]} for key, x in read_json(file)["students"].items()}
+    for full in (False,) if reuse else (True, False):
         keys = [key for key in trials if (key[1] == "full") == full]
         settings = Evaluate(lr_scales=[1] if full else [0.5, 1, 2], checks=_CHECKS, collapse=None)
         seeded = [trials[key]._replace(seed=seed) for key in keys for seed in SEEDS]
@@ -110,9 +114,9 @@ def measure(name: str) -> None:
             }
     record: dict[str, Any] = {"making": making, "size": str(summary.size), "rank": summary.rank}
     record |= {"bytes": path.stat().st_size, "source": summary.source, "students": students}
-    write_json(RESULTS / "quality" / f"{name}.json", record)
+    write_json(file, record)
 
 
 if __name__ == "__main__":
-    for each in sys.argv[1:] or CASES:
-        measure(each)
+    for each in [word for word in sys.argv[1:] if word != "--keep-full"] or CASES:
+        measure(each, "--keep-full" in sys.argv)

@@ -286,3 +286,15 @@ def test_a_multimodal_checkpoint_counts_as_a_language_model(tmp_path):
     assert model_config(f"hf:{tmp_path}/Qwen3_5").model_type == "qwen3_5"
     with pytest.raises(farzi.FarziError, match="not a causal"):
         model_config(f"hf:{tmp_path}/Bart")
+
+
+def test_a_language_models_summary_takes_in_new_text(written, tmp_path):
+    (tmp_path / "new.txt").write_text(text(60, 7), encoding="utf-8")
+    new = farzi.update(written, tmp_path / "new.txt", teacher_steps=60)
+    (update,) = new.manifest.lineage
+    assert (new.top, new.vocabulary, new.manifest.student) == (
+        written.top,
+        written.vocabulary,
+        written.manifest.student,
+    )
+    assert update.metric == "perplexity" and update.after < 1.2 * update.before

@@ -109,7 +109,7 @@ class Model:
         return scale * min(_POSITIONS, _STATE_ELEMENTS // max(self.abilities.width, 1))
 
     def over(self, columns: Columns) -> "Model":
-        """Return the same module, with its tokens in the order and with the offsets of `columns`."""
+        """Return the same module, with its tokens ordered and offset as in `columns`."""
         other, numbers = copy.copy(self), self._numbers[columns.outputs]
         other._numbers = torch.cat([numbers, self._numbers[-1:]])
         other._columns = columns._replace(outputs=numbers)

@@ -6,13 +6,17 @@ from dataclasses import replace
 from farzi.data.dataset import Dataset
 from farzi.jobs.environment import Environment
 from farzi.models.factory import ModelFactory
+from farzi.scoring.metrics import Scores
 from farzi.summary.recipe import Recipe
 from farzi.teachers.defaults import default_recipe
 from farzi.teachers.ensemble import Teacher
 from farzi.teachers.past import Past
 
 _REHEARSALS, _MOST_STEPS = 2.0, 4000
-_CLEAR_NATS = 0.01  # What has faded cannot come back, so fading must clearly help.
+_LOSS, _CLEAR_NATS = (
+    "cross_entropy",
+    0.01,
+)  # What has faded cannot come back, so fading must clearly help.
 
 
 def continuing_recipe(dataset: Dataset, past: Past) -> Recipe:
@@ -32,10 +36,14 @@ def best_kind(models: Sequence[ModelFactory], past: Past) -> ModelFactory:
 
 
 def with_chosen_half_life(env: Environment, teachers: Sequence[Teacher], past: Past) -> Past:
-    """Keep the half-life whose teacher predicts the newest validation events best."""
+    """Keep the longest half-life whose teacher is about the best on the newest events."""
     tried = [*zip(past.half_lives, teachers, strict=False)]
     if len(tried) == 1 or len({teacher.name for _, teacher in tried}) > 1:
         return replace(past, half_lives=past.half_lives[:1])
-    losses = {half: env.validation.check(teacher.model(env.device)).loss for half, teacher in tried}
-    good = (half for half, loss in losses.items() if loss <= min(losses.values()) + _CLEAR_NATS)
-    return replace(past, half_lives=(max(good, default=past.half_lives[0]),))
+    scores = {half: env.validation.score(teacher.model(env.device)) for half, teacher in tried}
+    best = min(scores.values(), key=lambda each: each.value(_LOSS))
+
+    def as_good(own: Scores) -> bool:
+        return not own.value(_LOSS) - best.value(_LOSS) > _CLEAR_NATS + own.margin(best, _LOSS)
+
+    return replace(past, half_lives=(max(half for half in scores if as_good(scores[half])),))
