@@ -206,4 +206,4 @@ def _bound(summary: Summary, information: float) -> float:
     delicate = refined or summary.tokens is None or "boundary" in summary.special_tokens
     usual = _BOUND_SCALE * information * len(summary.vocabulary) ** (1 / 3)
     bound = min(usual, _DELICATE if delicate else _LOOSEST)
-    return float(max(bound * min(summary.events / _MANY_POSITIONS, 1) ** 0.5, _TIGHTEST))
+    return float(max(bound * min(summary.events / _MANY_POSITIONS, 1), _TIGHTEST))
