@@ -46,7 +46,7 @@ class Case(NamedTuple):
     rivals: tuple[str, ...] = ("equal-cost", "random")
 
 
-_SHORT = "--size 10x50 --student-steps 40"
+_SHORT = "--size 10x50 --student-steps 40 --precision float32"
 CASES = {
     **{log: Case(log) for log in LOGS},
     "short": Case("ml-100k", _SHORT, ("tied", "gru"), ("equal-cost",)),

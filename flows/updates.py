@@ -97,10 +97,11 @@ def update(
 
 def _show(path: Path, settings: dict[str, str]) -> bool:
     """Report and log a summary's lineage, and tell whether its last update did worse."""
-    if not (lineage := farzi.load_summary(path).manifest.lineage):
+    manifest = farzi.load_summary(path).manifest
+    if not (lineage := manifest.lineage):
         return False
     home, page = home_workspace(), path.with_name("report.html")
-    write_text(page, render_updates(lineage, from_home(path), path.parent))
+    write_text(page, render_updates(manifest, from_home(path), path.parent))
     experiment = load_config(home.parameters).runtime.experiment
     tracker = Tracker(home, uuid.uuid4().hex, flow_run.name or path.name, experiment)
     with tracker.pipeline({"update": settings}):

@@ -6,8 +6,9 @@ ingest:
   filters: {min_length: 3, min_users: 1}
 teachers:
   models: [{name: sasrec, dropout: 0.5}]
-  recipe: {steps: 400, weight_decay: 1.0, batch_events: 400, context: 10}
+  recipe: &real {steps: 400, weight_decay: 1.0, batch_events: 400, context: 10}
 distill:
+  precision: float32
   inputs: real
   summaries:
     - {method: farzi-labelled, sizes: [10x10], recipe: &short {context: 3, steps: 300, lr: 0.02}}
@@ -16,6 +17,7 @@ distill:
   recipe: {dropout_scale: 0.0}
   refinement: {steps: 240, lr: 0.02, real_events: 800}
 evaluate:
+  full_recipe: *real
   students:
     - {name: sasrec, dropout: 0.5}
     - {name: gru, dropout: 0.5, methods: [farzi-labelled, random, equal-cost], ranks: [32]}

@@ -1,8 +1,9 @@
 # MovieLens-100k at the paper's sizes: the labelled form, and both forms at the paper's rank of 8.
 teachers:
   models: [{name: sasrec}]
-  recipe: {steps: 2500}
+  recipe: &real {steps: 2500}
 distill:
+  precision: float32
   inputs: real
   summaries:
     - {method: farzi-labelled, sizes: [10x150, 50x50], seeds: [0, 1, 2]}
@@ -10,6 +11,7 @@ distill:
     - {method: farzi, sizes: [10x150, 50x50], rank: 8, inputs: generated}
   refinement: {checks: 1}
 evaluate:
+  full_recipe: *real
   students:
     - {name: sasrec}
     - {name: gru, methods: [farzi-labelled, random, equal-cost], ranks: [32]}

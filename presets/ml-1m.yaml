@@ -3,8 +3,9 @@
 ingest: {source: ml-1m}
 teachers:
   models: [{name: sasrec, dropout: 0.1}]
-  recipe: {steps: 5000, weight_decay: 0.03, dropout_scale: 0.0}
+  recipe: &real {steps: 5000, weight_decay: 0.03, dropout_scale: 0.0}
 distill:
+  precision: float32
   inputs: real
   summaries:
     - method: farzi-labelled
@@ -14,6 +15,7 @@ distill:
     - {method: farzi, sizes: [100x100]}
   refinement: {steps: 150, checks: 2}
 evaluate:
+  full_recipe: *real
   students:
     - {name: sasrec, dropout: 0.1}
     - {name: gru, dropout: 0.1, methods: [farzi-labelled, random, equal-cost], ranks: [32]}

@@ -3,7 +3,7 @@
 ingest: {source: netflix, split: {method: last-event}}
 teachers:
   models: [{name: sasrec}]
-  recipe: {steps: 50000, batch_events: 12800, weight_decay: 0.01}
+  recipe: &real {steps: 50000, batch_events: 12800, weight_decay: 0.01}
 distill:
   inputs: real
   summaries:
@@ -12,5 +12,6 @@ distill:
   recipe: {batch_events: 5000, weight_decay: 0.01}
   refinement: {steps: 500, real_events: 12800}
 evaluate:
+  full_recipe: *real
   students: [{name: sasrec}]
   seeds: [0, 1, 2]

@@ -3,8 +3,9 @@
 teachers:
   models: [{name: sasrec}]
   count: 100
-  recipe: {context: 150}
+  recipe: &real {context: 150}
 distill:
+  precision: float32
   inputs: real
   summaries: [{method: farzi, sizes: [10x150, 50x50]}]
   rank: 8
@@ -13,5 +14,6 @@ distill:
   refinement:
     {steps: 4000, window: 200, starts_from: teachers, targets: events, real_events: 51200, checks: 40}
 evaluate:
+  full_recipe: *real
   students: [{name: sasrec}]
   seeds: [0, 1, 2]

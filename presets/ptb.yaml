@@ -5,9 +5,10 @@ ingest:
 teachers:
   count: 2
   models: [{name: transformer, dropout: 0.0}]
-  recipe: {steps: 2500, weight_decay: 0.03}
+  recipe: &real {steps: 2500, weight_decay: 0.03}
   checks: 4
 distill:
+  precision: float32
   inputs: real
   summaries:
     - {method: farzi-labelled, sizes: [400x50]}
@@ -17,6 +18,7 @@ distill:
   recipe: {steps: 1300, lr: 0.02, weight_decay: 0.03}
   refinement: {checks: 1}
 evaluate:
+  full_recipe: *real
   students:
     - {name: transformer, dropout: 0.0}
     - {name: gru, dropout: 0.0, methods: [farzi-labelled, random, equal-cost], ranks: [32]}

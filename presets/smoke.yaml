@@ -3,7 +3,7 @@ subsample: {baselines: [random, head]}
 teachers:
   count: 2
   models: [{name: sasrec}]
-  recipe: {steps: 30, batch_events: 400, context: 10}
+  recipe: &real {steps: 30, batch_events: 400, context: 10}
   checks: 2
 distill:
   summaries:
@@ -14,6 +14,7 @@ distill:
   recipe: {steps: 20}
   refinement: {steps: 4, window: 3, real_events: 200, checks: 2}
 evaluate:
+  full_recipe: *real
   students: [{name: sasrec}, {name: gru, sizes: [4x10]}, {name: fmlp, sizes: [4x10]}]
   checks: 2
 scaling: {resamples: 20}

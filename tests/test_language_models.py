@@ -79,7 +79,9 @@ def test_the_summary_keeps_the_tokenizers_ids_and_copies_no_run(written, tiny):
 def test_with_no_steps_the_labels_are_the_models_own(tmp_path, texts, steps_taken, kind, inputs):
     name = save_model(tmp_path, kind=kind, initializer_range=0.5)
     transformers.GenerationConfig(repetition_penalty=3.0, eos_token_id=5).save_pretrained(tmp_path)
-    summary = farzi.distill(texts, "3x64", teacher=name, teacher_steps=0, inputs=inputs, top=5)
+    summary = farzi.distill(
+        texts, "3x64", teacher=name, teacher_steps=0, inputs=inputs, top=5, precision="float32"
+    )
     wanted = loaded(name)(summary.tokens).logits[..., :300].softmax(dim=2).topk(5)
     torch.testing.assert_close(summary.targets.probabilities, wanted.values, atol=1e-4, rtol=0)
     assert not steps_taken
@@ -245,7 +247,9 @@ def test_distilgpt2_writes_english():
 def test_a_model_that_expects_a_bos_gets_one_before_every_row(tmp_path, texts):
     name = save_model(tmp_path, kind="LlamaForCausalLM", initializer_range=0.5)
     transformers.AutoTokenizer.from_pretrained(tmp_path, eos_token=".").save_pretrained(tmp_path)
-    summary = farzi.distill(texts, "6x16", teacher=name, teacher_steps=0, top=5)
+    summary = farzi.distill(
+        texts, "6x16", teacher=name, teacher_steps=0, top=5, precision="float32"
+    )
     assert summary.tokens[:, 0].eq(0).all() and len(summary.tokens[:, 1].unique()) > 2
     wanted = loaded(name)(summary.tokens).logits[..., :300]
     found = summary.targets.probabilities

@@ -41,7 +41,7 @@ def test_the_bytes_hold_no_planted_id_run_name_or_time(log_file, tmp_path):
     )
     said, recipe = [], farzi.StudentRecipe(context=4)
     summary = farzi.distill(log, "100x4", **QUICK, recipe=recipe, notify=said.append)
-    farzi.save_summary(summary, tmp_path / "s")
+    farzi.save_summary(summary.to("cpu", torch.float32), tmp_path / "s")  # Coding would hide them.
     stored = (tmp_path / "s").read_bytes()
     for secret in ("my-address", "a-diagnosis", "acme", "1800000123", "sketch", "u1"):
         assert secret.encode() not in stored[: stored.index(b"}}") + 2]

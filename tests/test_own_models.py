@@ -22,7 +22,13 @@ from tests.support import factory_of
 from tests.test_cli import output_of, run
 
 REFINEMENT = farzi.Refinement(steps=2, window=2, real_events=100, checks=1)
-distill = partial(farzi.distill, recipe=farzi.StudentRecipe(steps=30), teacher_steps=40, workers=1)
+distill = partial(
+    farzi.distill,
+    recipe=farzi.StudentRecipe(steps=30),
+    teacher_steps=40,
+    workers=1,
+    precision="float32",
+)
 
 
 def described(module):

@@ -43,7 +43,7 @@ class Rigid(Placed):
 
 @pytest.fixture(scope="module")
 def short_rows(log_file):
-    recipe = farzi.StudentRecipe(context=4, steps=150, batch_events=240, lr=0.02)
+    recipe = farzi.StudentRecipe(context=4, steps=200, batch_events=240, lr=0.02)
     options = {"teacher_count": 1, "teacher_steps": 80, "workers": 1, "recipe": recipe}
     return farzi.distill(log_file, "120x4", method="soft-label", **options)
 

@@ -96,7 +96,7 @@ def test_a_damaged_summary_names_its_fault(tmp_path, tensors, metadata, message)
 
 
 def test_an_edited_summary_that_still_makes_sense_works_everywhere(summary, log_file, tmp_path):
-    farzi.save_summary(summary, tmp_path / "s")
+    farzi.save_summary(summary.to("cpu", torch.float32), tmp_path / "s")
     tensors, metadata = load_file(tmp_path / "s"), metadata_of(tmp_path / "s")
     tensors.update({name: tensors[name].double() for name in ("latent", "decoder")})
     tensors.update({name: tensors[name].to(torch.uint16) for name in ("tokens", "lengths")})

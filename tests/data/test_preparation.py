@@ -278,7 +278,7 @@ def test_named_sources_have_their_published_sizes(public_data, name, path, filte
         name,
         Reading(keep_duplicates=True),
         replace(filters, min_users=1),
-        Split("last-event"),
+        Split("auto" if name == "ptb" else "last-event"),
         notify=print,
         local_copy=public_data(path),
         verify=name != "magazine",
@@ -288,6 +288,6 @@ def test_named_sources_have_their_published_sizes(public_data, name, path, filte
 
 @pytest.mark.parametrize(("users", "held"), [(300, 300), (2000, 500), (20_000, 1500)])
 def test_by_default_a_sample_of_users_is_held_out(users, held):
-    dataset = split_corpus("d", corpus_of(*["ABCD"] * users), Split("last-event"))
+    dataset = split_corpus("d", corpus_of(*["ABCD"] * users), Split())
     assert [int((end - start).sum()) for start, end in dataset.targets.values()] == [held] * 2
     assert dataset.train_events == 4 * users - 2 * held

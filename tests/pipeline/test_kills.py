@@ -151,7 +151,7 @@ def test_the_distill_command_outlasts_a_full_disk_and_a_kill(tmp_path, log_file,
     options = {"cwd": folder, "env": one_thread, "text": True, "capture_output": True}
     full = subprocess.run(
         [sys.executable, "-B", "-m", *words],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
         check=False,
         **options,
     )

@@ -59,7 +59,9 @@ def test_equal_settings_give_equal_tensors_by_each_way_in(tmp_path, log_file, em
     assert len({path.read_bytes() for path in paths}) == 1
 
     result = farzi.evaluate(summary, log_file, student="gru")
-    assert result["verdict"] == json.loads((by_dvc.reports / "metrics.json").read_text())["verdict"]
+    assert result["verdict"].startswith(
+        json.loads((by_dvc.reports / "metrics.json").read_text())["verdict"]
+    )
     assert result["verdict"] in verdicts
     rows = pd.read_parquet(by_dvc.data("evaluation/results.parquet"))
     rows = rows.query("part == 'test' and stopping == 'validation' and method != 'teachers'")

@@ -34,6 +34,7 @@ def test_results_cover_every_method_and_student(workspace):
         "value",
     ]
     assert set(results.method) == {
+        "neighbours",
         "full",
         "popularity",
         "markov",
@@ -66,7 +67,7 @@ def test_the_report_is_one_safe_page_that_agrees_with_the_results(workspace):
     results = pd.read_csv(workspace.reports / "results.csv")
     rows = results.query("method == 'full' and student == 'sasrec' and metric == 'ndcg_at_100'")
     full = rows.query("part == 'test' and stopping == 'validation'").value.mean()
-    assert f"against {full:.2f})" in re.search("<h1>.*</h1>", page)[0]
+    assert f"against {full:.2f}" in re.search("<h1>.*</h1>", page)[0]
     metrics = json.loads(command(workspace, "dvc", "metrics", "show", "--json"))[""]["data"]
     assert metrics["reports/metrics.json"]["data"]["answer"][
         "full_data_ndcg_at_100"

@@ -67,7 +67,9 @@ def last_summary(dataset, teachers, chosen):
 
 def test_at_full_rank_the_start_is_the_teachers_mean_log_probability(dataset, teachers):
     summary, _ = distilled(
-        dataset, teachers, replace(settings("soft-label", rank=32), temperature=2.0)
+        dataset,
+        teachers,
+        replace(settings("soft-label", rank=32), temperature=2.0, precision="float32"),
     )
     logs = []
     for teacher in teachers:

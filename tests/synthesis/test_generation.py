@@ -26,7 +26,11 @@ QUICK = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 60, "worke
 def dataset_of(rows):
     table = pd.DataFrame([(u, item) for u, row in enumerate(rows) for item in row])
     return ingested(
-        table.set_axis(["user", "item"], axis=1), Reading(), Filters(), Split(), notify=str
+        table.set_axis(["user", "item"], axis=1),
+        Reading(),
+        Filters(),
+        Split("last-event"),
+        notify=str,
     )
 
 

@@ -45,10 +45,12 @@ def sketch(dataset: Dataset) -> dict[str, Any]:
     return sketches
 
 
-def overlap(sketches: dict[str, Any], dataset: Dataset) -> list[Overlap]:
+def overlap(
+    sketches: dict[str, Any], dataset: Dataset, features: Sequence[str] = FEATURES
+) -> list[Overlap]:
     """Compare all of a dataset's events with what `sketch` gave, for each kind of feature."""
     found = []
-    for feature in FEATURES:
+    for feature in features:
         signs, known = _signs(sketches[feature]), int(sketches[feature]["count"])
         totals, count = _buckets(dataset, dataset.corpus.lengths, feature, len(signs))
         if known and totals.any():
@@ -58,10 +60,12 @@ def overlap(sketches: dict[str, Any], dataset: Dataset) -> list[Overlap]:
     return found
 
 
-def overlap_share(sketches: dict[str, Any], dataset: Dataset) -> float:
+def overlap_share(
+    sketches: dict[str, Any], dataset: Dataset, features: Sequence[str] = FEATURES
+) -> float:
     """Return the share of a dataset that clearly was among the sketched events."""
     try:
-        found = overlap(sketches, dataset)
+        found = overlap(sketches, dataset, features)
     except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
         raise FarziError("The sketch of the summary's source cannot be read.") from error
     return max((each.share for each in found if each.evidence > _CLEAR_EVIDENCE), default=0)

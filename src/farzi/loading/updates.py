@@ -24,7 +24,7 @@ from farzi.summary.memory import idle_updates
 from farzi.summary.storage import as_summary
 from farzi.summary.summary import Summary
 
-_MOST_EARLIER, _MUCH_OVERLAP, _CHECKED_UPDATES = 0.75, 0.2, 8
+_MOST_EARLIER, _MUCH_OVERLAP, _CHECKED_UPDATES = 0.75, 0.35, 8
 _IDLE_HALF_LIVES, _FEWEST_IDLE, _USUAL_IDLE, _MOST_IDLE = 4, 3, 12, 200
 _FEWEST_PENDING = 2000
 
@@ -52,7 +52,7 @@ def continuing(dataset: Dataset, settings: Ingest, notify: Notify) -> Dataset:
     timed = manifest.until is not None and dataset.origin["until"] is not None
     if timed and settings.half_life != math.inf:
         dataset = _later(manifest, dataset, settings, notify)
-    else:
+    elif corpus.kind == "events":
         _refuse_overlap(manifest, dataset)
     vocabulary, pending = old.vocabulary, ""
     if manifest.tokenizer:
@@ -102,7 +102,7 @@ def _refuse_overlap(manifest: Manifest, dataset: Dataset) -> None:
     """Only the owner's cache can tell a part of earlier events, where they have no times."""
     hashes = [*(update.parent for update in manifest.lineage or ()), manifest.data_hash]
     for record in filter(None, map(find_record, dict.fromkeys(hashes[-_CHECKED_UPDATES:]))):
-        share = overlap_share(record.sketch, dataset)
+        share = overlap_share(record.sketch, dataset, ["pairs"])
         require(
             share < _MUCH_OVERLAP,
             f"About {min(share, 1):.0%} of {dataset.name} is events that the summary has taken in "

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from farzi.report.figures import for_page, new_figure, with_legend
 from farzi.report.templates import render
 from farzi.scoring.metrics import METRIC_NAMES
-from farzi.summary.manifest import Update
+from farzi.summary.manifest import Manifest, Update
 
 
 def lineage_curves(lineage: Sequence[Update]) -> dict[str, dict[int, float]]:
@@ -29,10 +29,21 @@ def lineage_section(lineage: Sequence[Update], plots: Path) -> str:
     return render("lineage.html", lineage=lineage, chart=chart, name=name)
 
 
-def render_updates(lineage: Sequence[Update], file: str, plots: Path) -> str:
+def render_updates(manifest: Manifest, file: str, plots: Path) -> str:
     """Return the page of a summary that is kept current."""
+    lineage, about = (
+        manifest.lineage or [],
+        {"dataset": plots.name, "terms": None, "data_hash": manifest.data_hash},
+    )
     section = lineage_section(lineage, plots)
-    return render("updates.html", section=section, file=file, last=lineage[-1], count=len(lineage))
+    return render(
+        "updates.html",
+        about=about,
+        section=section,
+        file=file,
+        last=lineage[-1],
+        count=len(lineage),
+    )
 
 
 def _chart(lineage: Sequence[Update]) -> Figure:

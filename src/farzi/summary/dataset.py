@@ -14,7 +14,7 @@ from farzi.errors import require
 from farzi.losses.top import top_cross_entropies
 from farzi.models.layout import AS_TRAINED, PAD, Layout, Padding
 from farzi.models.numbering import Numbering, own_numbering_message
-from farzi.models.packing import rectangle
+from farzi.models.packing import Rectangle, rectangle
 from farzi.summary.lines import Kind, kinds_for, layout_for, lines_of
 from farzi.summary.recipe import Recipe
 from farzi.summary.sparse import SparseTargets
@@ -76,10 +76,8 @@ class SummaryDataset(Dataset[tuple[Tensor, Any]]):
         length: int | None = None,
     ) -> None:
         self.summary = summary = as_summary(summary)
-        layout, own = (
-            layout_for(summary, padding, length),
-            Numbering.of(numbering, summary.vocabulary),
-        )
+        layout = layout_for(summary, padding, length)
+        own = Numbering.of(numbering, summary.vocabulary)
         self.tokens, numbers = tokens or own.tokens, own.numbers
         require(
             numbers.max() < self.tokens,
@@ -98,11 +96,10 @@ class SummaryDataset(Dataset[tuple[Tensor, Any]]):
                 warn(_NO_LENGTH, stacklevel=2)
             pad = own.pad if own.pad < self.tokens or padding == "left" else None
             width = length or max(Recipe.context, rows.context)
-            layout = Layout(
-                padding, width, pad, bool(padding and length and rows.tokens is not None)
-            )
+            fixed = bool(padding and length and rows.tokens is not None)
+            layout = Layout(padding, width, pad, fixed)
         self._rows, self._layout, self._sparse = rows.to("cpu", torch.float32), layout, sparse
-        self._kinds, self._batches = kinds_for(rows, layout), 0
+        self._kinds, self._batches, self._sized = kinds_for(rows, layout), 0, bool(length)
         self._numbers = torch.from_numpy(numbers)
         self._used = np.flatnonzero(self._rows.lengths > (rows.tokens is None))
 
@@ -110,12 +107,12 @@ class SummaryDataset(Dataset[tuple[Tensor, Any]]):
         return len(self._used)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Any]:
-        """Return a row as it is stored. If `length` was given, it takes its turn as a batch."""
-        return self._items([index], self._next_kind() if self._layout.fixed else "rows")[0]
+        """Return a row as it is stored; or if `length` was given, a line of that length."""
+        return self._items([index], self._next_kind() if self._sized else "rows", self._sized)[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[Tensor, Any]]:
         """Return a batch of about as many positions as these rows have."""
-        return self._items(indices, self._next_kind())
+        return self._items(indices, self._next_kind(), self._layout.fixed)
 
     def loader(self) -> DataLoader[tuple[Tensor, Any]]:
         """Return the batches of one whole training by the summary's recipe, in a random order."""
@@ -129,31 +126,26 @@ class SummaryDataset(Dataset[tuple[Tensor, Any]]):
         turn = self._batches - 1 + (worker.seed if worker else 0)
         return self._kinds[turn % len(self._kinds)]
 
-    def _items(self, indices: Sequence[int], kind: Kind) -> list[tuple[Tensor, Any]]:
-        rows, (_, length, pad, fixed, _) = self._rows, self._layout
-        chosen, lengths, tied = self._used[[*indices]], rows.lengths.numpy(), rows.tokens is None
-        width = (length or 0) + tied if fixed or kind != "rows" else rows.size.length
+    def _cells(self, indices: Sequence[int], kind: Kind, whole: bool) -> Rectangle:
+        rows, chosen, lengths = self._rows, self._used[[*indices]], self._rows.lengths.numpy()
+        positions, width = lengths[chosen].sum(), rows.size.length
+        if whole or kind != "rows":
+            width = (self._layout.length or 0) + (rows.tokens is None)
         if kind == "rows":
-            chosen = chosen[: max(1, _PADDED_CELLS * lengths[chosen].sum() // width)]
-            cells, used = rectangle(chosen * rows.size.length, lengths[chosen], width=width)
-        else:
-            random, positions = (
-                np.random.default_rng(int(torch.randint(1 << 62, ()))),
-                lengths[chosen].sum(),
-            )
-            if positions < width:  # A line needs more rows than these.
-                chosen = np.append(chosen, random.choice(self._used, width))
-            starts = chosen * rows.size.length
-            cells, used = lines_of(kind, starts, lengths[chosen], positions, width, random)
+            chosen = chosen[: max(1, _PADDED_CELLS * positions // width)]
+            return rectangle(chosen * rows.size.length, lengths[chosen], width=width)
+        random = np.random.default_rng(int(torch.randint(1 << 62, ())))
+        if positions < width:  # A line needs more rows than these.
+            chosen = np.append(chosen, random.choice(self._used, width))
+        return lines_of(kind, chosen * rows.size.length, lengths[chosen], positions, width, random)
+
+    def _items(self, indices: Sequence[int], kind: Kind, whole: bool) -> list[tuple[Tensor, Any]]:
+        rows, (_, _, pad, fixed, _) = self._rows, self._layout
+        cells, used = self._cells(indices, kind, whole)
         if rows.tokens is None:
-            chances, used = self._chances(cells), used & (cells % rows.size.length > 0)
-            return [
-                *zip(
-                    chances[:, :-1],
-                    (chances * torch.from_numpy(used)[..., None])[:, 1:],
-                    strict=True,
-                )
-            ]
+            chances, scored = self._chances(cells), used & (cells % rows.size.length > 0)
+            following = (chances * torch.from_numpy(scored)[..., None])[:, 1:]
+            return [*zip(chances[:, :-1], following, strict=True)]
         inputs, mask = self._numbers[rows.tokens.ravel()[cells]], torch.from_numpy(used)
         if pad is not None and (fixed or kind == "padded"):
             inputs[~mask if kind == "rows" else torch.from_numpy(cells == PAD)] = pad
