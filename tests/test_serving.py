@@ -237,3 +237,16 @@ def test_the_verdict_counts_the_trainings_that_repay_the_making(short_rows, log_
     later = farzi.evaluate(costly, log_file, workers=1)
     assert 1 <= result["break_even"] < later["break_even"]
     assert re.search(f"About {later['break_even']:,} trainings repay", later["verdict"])
+
+
+def test_a_model_that_pytorchs_fast_path_would_ruin_is_told_of(short_rows):
+    class Masking(Placed):
+        def forward(self, rows):
+            later = torch.ones(rows.shape[1], rows.shape[1], dtype=torch.bool).triu(1)
+            states = self.block(self.block(self.placed(rows), later, rows == 0), later, rows == 0)
+            return states @ self.items.weight.T
+
+    model = Masking(61)
+    model.block = nn.TransformerEncoderLayer(32, 2, 32, batch_first=True)
+    with pytest.warns(UserWarning, match="set_fastpath_enabled"):
+        farzi.train(model, short_rows, NUMBERING, recipe=farzi.Recipe(1), **LEFT)

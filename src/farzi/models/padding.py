@@ -4,16 +4,22 @@ from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from warnings import warn
 
 import torch
 from torch import nn
 
 from farzi.errors import require
+from farzi.models.builtin import SequenceModel
 from farzi.models.layout import AS_TRAINED, Layout
 from farzi.models.model import Abilities, Model
 from farzi.models.probe import LENGTH, CheckedLookUps, Probe, close
 
 ASK = "Say how it is fed, with padding and length (--padding, --length)."
+_FAST_PATH = (
+    "gives NaN on rows that are padded on the left, when it is served under no_grad. Call "
+    "torch.backends.mha.set_fastpath_enabled(False) there, or let padding attend to itself."
+)
 _PROBED, _PROBED_ELEMENTS = 2100, 1 << 26  # A model that takes so long a row has no limit,
 _UNLIMITED_HISTORY = 128  # and is trained on histories of up to this length.
 
@@ -69,6 +75,8 @@ def with_layout(
             "nn.Embedding. Its logits and gradients must stay finite on such rows.",
         )
         padded = padded._replace(pad=None)
+    if padding == "left" and _is_nan_when_served(probe, abilities, padded):
+        warn(f"{probe.name} {_FAST_PATH}", stacklevel=4)
     fixed, tokens = short == length, probe.tokens(max(short - 1, 1))
     if padding and not fixed:
         fixed = not close(*(probe.states(model(each), tokens) for each in (padded, AS_TRAINED)))
@@ -92,6 +100,15 @@ def _reads_padding(probe: Probe, model: Model) -> bool:
         require(sound and not close(states[0], states[1]), "It cannot read them.")
 
     return all([_works(run, True), _works(run, False)])
+
+
+def _is_nan_when_served(probe: Probe, abilities: Abilities, layout: Layout) -> bool:
+    """Farzi's own calls never take PyTorch's fast path for attention, so this one goes around."""
+    if isinstance(probe.module, SequenceModel):
+        return False
+    row = probe.numbers.new_full((1, layout.length or 1), layout.pad or 0)
+    row[0, -1] = probe.numbers[0]
+    return bool(abilities.output.scores(probe.module(row))[0, -1].isnan().any())
 
 
 def _longest(run: Callable[[int], None], known: int, most: int) -> int | None:
