@@ -24,11 +24,9 @@ from farzi.runtime.progress import silent
 def measure(log: str) -> None:
     """Code a default summary, and train students on both by its recipe."""
     path, making = LOGS[log].summary(f"{log}-float32", "--precision float32")
-    plain, file, started = (
-        farzi.load_summary(path),
-        WORK / f"{log}-coded.safetensors",
-        perf_counter(),
-    )
+    plain = farzi.load_summary(path)
+    file = WORK / f"{log}-coded.safetensors"
+    started = perf_counter()
     farzi.save_summary(farzi.compress(plain), file)
     written = perf_counter()
     coded = farzi.load_summary(file)

@@ -50,11 +50,9 @@ def compared(taught: Any, epochs: Iterator[Any], serve: Serve, numbering: Any) -
 def replay() -> list[float]:
     """Compare RePlay's two trainings."""
     names = followed(1)
-    numbering, pad, schema = (
-        names["numbering"],
-        names["items"],
-        names["TensorSchema"](names["item"]),
-    )
+    numbering = names["numbering"]
+    pad = names["items"]
+    schema = names["TensorSchema"](names["item"])
 
     def serve(model: Any, histories: list[list[int]]) -> Tensor:
         rows = padded(histories, pad, True)
@@ -93,10 +91,8 @@ def rectools() -> list[float]:
 
     def serve(pair: Any, histories: list[list[int]]) -> Tensor:
         model, numbers = pair
-        table, rows = (
-            model.eval().item_model.get_all_embeddings(),
-            numbers[padded(histories, 0, True)],
-        )
+        table = model.eval().item_model.get_all_embeddings()
+        rows = numbers[padded(histories, 0, True)]
         scores: Tensor = model.encode_sessions({"x": rows}, table)[:, -1] @ table[numbers].T
         return scores.index_fill(1, torch.tensor(0), -torch.inf)
 

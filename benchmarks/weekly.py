@@ -133,10 +133,8 @@ def _student(summary: farzi.Summary) -> Model:
 
 def main() -> None:
     """Record each week's scores for each way. All weeks are distilled at the last alone."""
-    parser, ways = (
-        argparse.ArgumentParser(description=__doc__),
-        ["updated", "distilled", "fine_tuned", "retrained"],
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    ways = ["updated", "distilled", "fine_tuned", "retrained"]
     parser.add_argument("ways", nargs="*", default=ways)
     parser.add_argument("--items", type=int)
     parser.add_argument("--weeks", type=int, default=16)

@@ -71,9 +71,8 @@ def update(
     state: Any = (
         read_json(record) if record.exists() else {"format_version": 1, "files": [], "latest": None}
     )
-    latest = (
-        own / state["latest"] if state["latest"] else home.user_path(summary) if summary else None
-    )
+    first = home.user_path(summary) if summary else None
+    latest = own / state["latest"] if state["latest"] else first
     files = [x for x in natsorted(files_under(source)) if is_data_name(str(x.relative_to(source)))]
     for file in files:
         if (digest := file_digest(file)) in state["files"]:

@@ -26,10 +26,8 @@ def run(stage: Stage) -> None:
     """Write the tables of results, and what the report needs to know of the data."""
     env, folder = stage.executor.env, stage.data("evaluation")
     found = compare(stage.executor, stage.config, [*_summaries(stage)])
-    teachers, records = (
-        load_knowledge(stage).teachers,
-        Records(env.dataset, env.masked, found.metric),
-    )
+    teachers = load_knowledge(stage).teachers
+    records = Records(env.dataset, env.masked, found.metric)
     say("Scoring the teachers.")
     records.add_comparison(found)
     _add_teachers(stage, records, teachers)

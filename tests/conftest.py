@@ -74,10 +74,8 @@ def later_week(path, week, items=60, first=0, users=120):
     random, lines = np.random.default_rng(week), ["user,item,time"]
     for user in range(users):
         moves = random.choice([1, 2, 3], size=random.integers(6, 20), p=[0.6, 0.3, 0.1])
-        walk, start = (
-            (random.integers(items) + np.cumsum(moves)) % items,
-            1_700_000_000 + 604_800 * week,
-        )
+        walk = (random.integers(items) + np.cumsum(moves)) % items
+        start = 1_700_000_000 + 604_800 * week
         lines += [
             f"w{week}u{user},i{first + x},{start + 60 * t + user}" for t, x in enumerate(walk)
         ]

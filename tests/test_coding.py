@@ -120,11 +120,9 @@ def nodes(tree):
 @pytest.mark.parametrize("name", ["coded", "coded-sparse"])
 def test_a_hostile_file_is_refused_or_whole_and_takes_little_memory(name, tmp_path):
     """It has no checksum, as its maker would see to that."""
-    source, path, random = (
-        FORMATS / f"summary-1-{name}.safetensors",
-        tmp_path / "s",
-        np.random.default_rng(0),
-    )
+    source = FORMATS / f"summary-1-{name}.safetensors"
+    path = tmp_path / "s"
+    random = np.random.default_rng(0)
     metadata, refused = safe_open(source, "pt").metadata(), 0
     del metadata["checksum"]
     odd = [

@@ -140,10 +140,8 @@ def test_neighbours_use_pairs_that_lie_apart_and_training_events_only():
     held = [f"{a}{noise}" for a in "abcd" for noise in "wxyz"]
     corpus = corpus_of(*(f"{row}qr" for row in rows), *(f"{x[0]}s{x[0].upper()}" for x in held))
     dataset = split_corpus("d", corpus, Split())
-    test, validation = (
-        Evaluator(dataset, "test", True, CPU),
-        Evaluator.for_checks(dataset, True, CPU),
-    )
+    test = Evaluator(dataset, "test", True, CPU)
+    validation = Evaluator.for_checks(dataset, True, CPU)
     ranks = Neighbours(validation).score(test, Weights(smoothing=0, damping=0.5)).rank
     assert ranks[len(rows) :].max() == 1 < 8 < ranks[: len(rows)].min()
 

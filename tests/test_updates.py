@@ -129,10 +129,8 @@ def test_with_no_times_the_cache_tells_an_overlap(log_file):
 
 def test_the_command_leaves_the_old_file_and_exits_with_3_where_it_does_worse(summary):
     farzi.save_summary(summary, "old")
-    before, words = (
-        Path("old").read_bytes(),
-        ["update", "old", later_week("1.csv", 1), "--workers", 1],
-    )
+    before = Path("old").read_bytes()
+    words = ["update", "old", later_week("1.csv", 1), "--workers", 1]
     assert run(*words, "--out", "old").exit_code == 2
     good = run(*words, "--out", "new", "--teacher-steps", 80, "--json")
     assert good.exit_code == 0 and json.loads(good.stdout)["updates"] == 1
@@ -147,10 +145,8 @@ def test_the_command_leaves_the_old_file_and_exits_with_3_where_it_does_worse(su
 
 @pytest.mark.parametrize("release", ["f9d8f94", "d53e567"])
 def test_a_released_summary_is_updated_and_loses_what_gave_users_away(release):
-    path, table = (
-        FORMATS / f"summary-1-by-{release}.safetensors",
-        pd.read_csv(FORMATS / "source.csv"),
-    )
+    path = FORMATS / f"summary-1-by-{release}.safetensors"
+    table = pd.read_csv(FORMATS / "source.csv")
     with pytest.raises(farzi.FarziError, match="own source"):
         update(path, FORMATS / "source.csv")
     user, _, time = table.columns

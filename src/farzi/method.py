@@ -108,9 +108,8 @@ def knowledge_of(
 
 def teacher_models(env: Environment, config: Config, past: Past | None) -> list[ModelFactory]:
     """Return the models that the settings list as teachers, or the default ones for this data."""
-    entries = config.teachers.models or default_models(
-        env.dataset, past.counts.sum() if past else 0
-    )
+    earlier = past.counts.sum() if past else 0
+    entries = config.teachers.models or default_models(env.dataset, earlier)
     context = _longest_row(config)
     return [as_it_was_fed(env, load_model(env, entry, context), context) for entry in entries]
 
@@ -141,12 +140,7 @@ def summarise(
         draft.finish(env, executor.notify)
     if knowledge.past:
         usual = built_in(env, usual_student(env.dataset.corpus.kind), 1)
-        record_updates(
-            executor,
-            drafts,
-            knowledge.past,
-            student if config.language_model and student else usual,
-        )
+        record_updates(executor, drafts, knowledge.past, judge if judge.pretrained else usual)
     return drafts
 
 

@@ -162,10 +162,8 @@ def test_the_distill_command_outlasts_a_full_disk_and_a_kill(tmp_path, log_file,
         (saved,) = eventually(lambda: [*empty_cache.parent.glob("snapshots/*/[!.]*")])
         process.kill()
     assert not (folder / "s.safetensors").exists()
-    reported, settings = (
-        [],
-        {"teacher_count": 1, "teacher_steps": 60, "refinement": farzi.Refinement(8)},
-    )
+    reported = []
+    settings = {"teacher_count": 1, "teacher_steps": 60, "refinement": farzi.Refinement(8)}
     whole = farzi.distill(log_file, "4x10", **settings)
     farzi.distill(
         log_file,

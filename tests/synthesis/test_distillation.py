@@ -139,10 +139,8 @@ def test_every_objective_runs_and_falls_along_its_gradient(
 
 
 def test_the_best_summary_by_validation_is_kept(dataset, teachers):
-    (start, objective), seen = (
-        start_and_objective(dataset, teachers, settings("farzi", checks=3)),
-        [],
-    )
+    (start, objective) = start_and_objective(dataset, teachers, settings("farzi", checks=3))
+    seen = []
 
     def validate(summary):
         seen.append(summary)

@@ -46,16 +46,11 @@ def record_updates(
         [Job(partial(score, summary=x), judge.name, 0) for x in summaries]
     )
     # The old summary reads a new word as unknown, which would flatter its perplexity.
-    metric = (
-        "accuracy"
-        if dataset.corpus.kind == "text" and not judge.pretrained
-        else executor.env.validation.metric
-    )
-    lineage, counts, (half_life,) = (
-        old.lineage or [],
-        past.faded() + dataset.train_counts,
-        past.half_lives,
-    )
+    words = dataset.corpus.kind == "text" and not judge.pretrained
+    metric = "accuracy" if words else executor.env.validation.metric
+    lineage = old.lineage or []
+    counts = past.faded() + dataset.train_counts
+    (half_life,) = past.half_lives
     characters = counts_as_characters(counts, len(lineage)), as_characters(past.idle)
     memory = Memory(round(float(counts.sum()), 1), *characters, dataset.origin["pending"])
     kept = len(past.summary.vocabulary)

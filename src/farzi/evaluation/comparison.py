@@ -93,13 +93,8 @@ def _at_its_best(
     """Training at equal cost is training on the full data too, which reports the better score."""
     if trial.subject.name != "full":
         return own
-    short = (
-        y
-        for x, y in outcomes
-        if x.subject.columns["method"] == "equal-cost"
-        and x.model is trial.model
-        and x.seed == trial.seed
-    )
+    same = ((x, y) for x, y in outcomes if x.model is trial.model and x.seed == trial.seed)
+    short = (y for x, y in same if x.subject.columns["method"] == "equal-cost")
     runs = [each.scores["validation"] for each in (own, *short)]
     best = {
         part: max((run[part] for run in runs), key=lambda x: signed(metric, x.value(metric)))

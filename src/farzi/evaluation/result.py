@@ -32,10 +32,8 @@ def judge(
     doubts = [later.clause, *doubts, *later.cautions] if later else doubts
     verdict = verdict_on(found, trial.subject, trial.student, doubts)
     repaid, sentence = _break_even(manifest, on_full, trial)
-    validation, teachers = (
-        {"summary": own.validation, "full_data": full.validation},
-        manifest.teachers_validation,
-    )
+    validation = {"summary": own.validation, "full_data": full.validation}
+    teachers = manifest.teachers_validation
     if not later and teachers.get("masked") == masked and isinstance(teachers.get(metric), float):
         validation["teachers"] = teachers[metric]
     source = on_full.subject.columns

@@ -191,10 +191,8 @@ class Model:
         """
         self.module.eval()
         length, layout = tokens.shape[1], self.abilities.layout
-        context, picks = (
-            min(self.context, length),
-            np.arange(tokens.numel()) if picks is None else picks,
-        )
+        context = min(self.context, length)
+        picks = np.arange(tokens.numel()) if picks is None else picks
         row, known = picks // length, picks % length + 1
         start = (
             known - context if layout.padding == "left" else window_starts(known, length, context)

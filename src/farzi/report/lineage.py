@@ -31,10 +31,8 @@ def lineage_section(lineage: Sequence[Update], plots: Path) -> str:
 
 def render_updates(manifest: Manifest, file: str, plots: Path) -> str:
     """Return the page of a summary that is kept current."""
-    lineage, about = (
-        manifest.lineage or [],
-        {"dataset": plots.name, "terms": None, "data_hash": manifest.data_hash},
-    )
+    lineage = manifest.lineage or []
+    about = {"dataset": plots.name, "terms": None, "data_hash": manifest.data_hash}
     section = lineage_section(lineage, plots)
     return render(
         "updates.html",

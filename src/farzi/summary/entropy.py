@@ -81,10 +81,8 @@ class TableReader:
 
     def text(self, name: str) -> str:
         """Unpack JSON text."""
-        unpacker, most = (
-            lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY),
-            self._allowed - self.values,
-        )
+        unpacker = lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY)
+        most = self._allowed - self.values
         try:
             data = unpacker.decompress(self._bytes(name), most + 1)
         except lzma.LZMAError as error:
@@ -105,10 +103,8 @@ class TableReader:
         from constriction import stream
 
         rows, histograms = int(self.tables[name]["rows"]), self.tables[name]["histograms"]
-        levels, unfit = (
-            np.array(self.tables[name]["contexts"], np.uint8),
-            f"its {name} does not fit.",
-        )
+        levels = np.array(self.tables[name]["contexts"], np.uint8)
+        unfit = f"its {name} does not fit."
         require(levels.ndim == 2 and levels.max() + 1 == len(histograms) <= _MOST_CONTEXTS, unfit)
         require(groups is None or len(groups) == rows, unfit)
         self.spend(rows * levels.shape[1])

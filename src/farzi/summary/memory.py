@@ -34,10 +34,8 @@ def faded_counts(summary: Summary) -> NDArray[np.float64]:
     manifest = summary.manifest
     counts: NDArray[np.floating[Any]]
     if manifest.memory:
-        counts, events = (
-            2.0 ** (_numbers(manifest.memory.counts, summary) / _STEPS),
-            manifest.memory.events,
-        )
+        counts = 2.0 ** (_numbers(manifest.memory.counts, summary) / _STEPS)
+        events = manifest.memory.events
     else:
         draws = summary.targets.draws().ravel().cpu().numpy()
         counts = np.bincount(draws, minlength=len(summary.vocabulary)) + 0.5

@@ -13,10 +13,8 @@ from farzi.teachers.ensemble import Teacher
 from farzi.teachers.past import Past
 
 _REHEARSALS, _MOST_STEPS = 2.0, 4000
-_LOSS, _CLEAR_NATS = (
-    "cross_entropy",
-    0.01,
-)  # What has faded cannot come back, so fading must clearly help.
+_LOSS = "cross_entropy"
+_CLEAR_NATS = 0.01
 
 
 def continuing_recipe(dataset: Dataset, past: Past) -> Recipe:

@@ -19,11 +19,9 @@ def full_data_recipes(dataset: Dataset, student: ModelFactory) -> list[Recipe]:
     A tied model has one table to fit, and mostly wants a high rate and little dropout. An untied
     one overfits sooner. Data with many events for each item needs no dropout at all.
     """
-    usual, dropout, own = (
-        _long_recipe(dataset, student),
-        dropout_for_density(dataset),
-        student.abilities.dropout,
-    )
+    usual = _long_recipe(dataset, student)
+    dropout = dropout_for_density(dataset)
+    own = student.abilities.dropout
 
     def recipe(lr: float, weight_decay: float, rate: float) -> Recipe:
         scale = round(rate / own, 2) if own else 1.0

@@ -20,7 +20,7 @@ from farzi.runtime.tensorfiles import read_tree, tensors_digest, write_tree
 from farzi.scoring.metrics import Check, signed
 from farzi.summary.recipe import Recipe
 from farzi.summary.summary import Summary
-from farzi.training.batches import batches_of
+from farzi.training.batches import Batches, batches_of
 from farzi.training.loop import MEMORY_ADVICE, Trainer
 from farzi.training.mixing import MixedBatches, Rehearsal
 from farzi.training.tuning import Option
@@ -118,11 +118,11 @@ def fit(
     steps = sorted({math.ceil(recipe.steps * check**2 / checks**2) for check in range(checks + 1)})
     with memory_advice(MEMORY_ADVICE):
         fed = recipe, device, factory.abilities.layout
-        batches = (
-            MixedBatches(env.dataset, past, *fed)
-            if past
-            else batches_of(summary, env.dataset, *fed)
-        )
+        batches: Batches
+        if past:
+            batches = MixedBatches(env.dataset, past, *fed)
+        else:
+            batches = batches_of(summary, env.dataset, *fed)
         model = factory.build(batches.context, seed, device, recipe.dropout_scale)
         trainer = Trainer(model, batches, recipe, seed)
         described = factory.architecture, recipe, batches.context, seed, steps
