@@ -31,7 +31,7 @@ from farzi.summary.sparse import SparseTargets
 from farzi.summary.storage import SummarySource, as_summary, is_coded
 from farzi.summary.summary import Summary
 
-_BOUND_SCALE, _LOOSEST, _TIGHTEST = 0.0014, 0.2, 1e-4
+_BOUND_SCALE, _LOOSEST, _TIGHTEST = 0.000285, 0.2, 1e-4
 _DELICATE = 0.015  # Perplexity, inputs that are distributions and refined targets all feel errors.
 _MANY_POSITIONS = 4000  # A student of fewer cannot average their errors out.
 _STEPS, _HALVINGS = (0.001, 1.0), 8
@@ -204,6 +204,6 @@ def _bound(summary: Summary, information: float) -> float:
     """
     refined = (summary.provenance.get("refinement") or {}).get("best_step")
     delicate = refined or summary.tokens is None or "boundary" in summary.special_tokens
-    usual = _BOUND_SCALE * information * len(summary.vocabulary) ** (1 / 3)
+    usual = _BOUND_SCALE * information * len(summary.vocabulary) ** 0.55
     bound = min(usual, _DELICATE if delicate else _LOOSEST)
     return float(max(bound * min(summary.events / _MANY_POSITIONS, 1), _TIGHTEST))
