@@ -1,6 +1,8 @@
 """What the coded encoding saves, and what it costs a student.
 
-FARZI_TEST_DATA=FOLDER python -m benchmarks.coding [LOG ...]
+FARZI_TEST_DATA=FOLDER python -m benchmarks.coding [--keep-plain] [LOG ...]
+
+`--keep-plain` leaves the recorded scores on the summary in float32, which no coder changes.
 """
 
 import sys
@@ -17,11 +19,11 @@ from farzi.evaluation.baselines import summary_subject
 from farzi.evaluation.comparison import Trial, train_students
 from farzi.jobs.executor import Executor
 from farzi.loading.models import load_model
-from farzi.runtime.files import write_json
+from farzi.runtime.files import read_json, write_json
 from farzi.runtime.progress import silent
 
 
-def measure(log: str) -> None:
+def measure(log: str, reuse: bool) -> None:
     """Code a default summary, and train students on both by its recipe."""
     path, making = LOGS[log].summary(f"{log}-float32", "--precision float32")
     plain = farzi.load_summary(path)
@@ -34,17 +36,18 @@ def measure(log: str) -> None:
     record |= {"plain": path.stat().st_size, "coded": file.stat().st_size}
     record |= {"tokens": plain.source["bytes"], "making": making["seconds"]}
     executor = Executor.of(LOGS[log].dataset(), Config(), silent, print, None, None)
+    results = RESULTS / "coding" / f"{log}.json"
+    kept = read_json(results) if reuse and results.exists() else None
     for name in ("gru", "tied"):
         model = load_model(executor.env, STUDENTS[name], farzi.Recipe.context)
-        first = Trial(summary_subject("plain", plain), STUDENTS[name], model, 0)
-        subjects = first.subject, summary_subject("coded", coded)
-        trials = [first._replace(subject=x, seed=seed) for x in subjects for seed in SEEDS]
+        subjects = [summary_subject("plain", plain), summary_subject("coded", coded)][bool(kept) :]
+        trials = [Trial(x, STUDENTS[name], model, seed) for x in subjects for seed in SEEDS]
         outcomes = train_students(executor, trials, Evaluate(checks=1, collapse=None))
-        values = [outcome.test.value(METRIC) for outcome in outcomes]
+        values = (kept[name]["plain"] if kept else []) + [x.test.value(METRIC) for x in outcomes]
         record[name] = {"plain": values[: len(SEEDS)], "coded": values[len(SEEDS) :]}
-    write_json(RESULTS / "coding" / f"{log}.json", record)
+    write_json(results, record)
 
 
 if __name__ == "__main__":
-    for each in sys.argv[1:] or LOGS:
-        measure(each)
+    for each in [word for word in sys.argv[1:] if word != "--keep-plain"] or LOGS:
+        measure(each, "--keep-plain" in sys.argv)

@@ -31,11 +31,11 @@ from farzi.summary.sparse import SparseTargets
 from farzi.summary.storage import SummarySource, as_summary, is_coded
 from farzi.summary.summary import Summary
 
-_BOUND_SCALE, _LOOSEST, _TIGHTEST = 0.000285, 0.2, 1e-4
+_BOUND_SCALE, _LOOSEST, _TIGHTEST = 0.0003, 0.2, 1e-4
 _DELICATE = 0.015  # Perplexity, inputs that are distributions and refined targets all feel errors.
 _MANY_POSITIONS = 4000  # A student of fewer cannot average their errors out.
 _STEPS, _HALVINGS = (0.001, 1.0), 8
-_DECODER_STEP = 0.5  # This is a share of the latents' step: a decoder's errors never average out.
+_DECODER_STEP = 0.3  # This is a share of the latents' step: a decoder's errors never average out.
 _DEAD_ZONE = 0.17  # Rounding towards zero saves more bytes than it adds error.
 _SAMPLE, _SAMPLE_ELEMENTS, _SHARE_PASSES, _FITTED = 2000, 1 << 25, 8, 50_000
 
