@@ -33,7 +33,6 @@ from farzi.summary.summary import Summary
 
 _BOUND_SCALE, _LOOSEST, _TIGHTEST = 0.0003, 0.2, 1e-4
 _DELICATE = 0.015  # Perplexity, inputs that are distributions and refined targets all feel errors.
-_USUAL_POSITIONS = 4  # an item
 _MANY_POSITIONS = 4000  # A student of fewer cannot average their errors out.
 _STEPS, _HALVINGS = (0.001, 1.0), 8
 _DECODER_STEP = 0.3  # This is a share of the latents' step: a decoder's errors never average out.
@@ -201,12 +200,10 @@ def _bound(summary: Summary, information: float) -> float:
     """Return the mean KL divergence that targets may lose, if they hold so many nats each.
 
     Targets that say more can stray further before a student ranks any worse. So can those of a
-    large catalogue, whose errors fall mostly on rare items, and those of a summary with many
-    positions an item, whose errors average out.
+    large catalogue, whose errors fall mostly on rare items.
     """
     refined = (summary.provenance.get("refinement") or {}).get("best_step")
     delicate = refined or summary.tokens is None or "boundary" in summary.special_tokens
     usual = _BOUND_SCALE * information * len(summary.vocabulary) ** 0.55
-    usual *= (summary.events / len(summary.vocabulary) / _USUAL_POSITIONS) ** 0.35
     bound = min(usual, _DELICATE if delicate else _LOOSEST)
     return float(max(bound * min(summary.events / _MANY_POSITIONS, 1), _TIGHTEST))
