@@ -3,6 +3,7 @@
 import json
 import lzma
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -54,9 +55,15 @@ def test_a_chain_keeps_what_only_the_first_summary_knew_and_learns_the_new(summa
 
 
 def test_validation_lets_the_past_fade_only_where_it_misleads(summary):
-    backwards = pd.read_csv(later_week("new.csv", 1))
-    backwards["item"] = "i" + (59 - backwards["item"].str[1:].astype(int)).astype(str)
-    changed, same = (update(summary, x, teacher_count=3) for x in (backwards, "new.csv"))
+    """From one event, a model cannot tell whether to walk the old way or the new."""
+    source = {**summary.source, "events": 20_000}
+    summary = replace(summary, provenance={**summary.provenance, "source": source})
+    usual = pd.read_csv(later_week("new.csv", 1, users=1200))
+    usual = usual[usual.groupby("user").cumcount() < 2 + usual.user.str.endswith("0")]
+    backwards = usual.assign(item="i" + (59 - usual["item"].str[1:].astype(int)).astype(str))
+    changed, same = (
+        update(summary, x, teacher_count=3, teacher_steps=200) for x in (backwards, usual)
+    )
     assert changed.manifest.lineage[0].half_life in (1, 3)
     assert same.manifest.lineage[0].half_life is None
     assert changed.manifest.memory.events < same.manifest.memory.events

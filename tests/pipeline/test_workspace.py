@@ -78,6 +78,7 @@ def test_the_report_is_one_safe_page_that_agrees_with_the_results(workspace):
         "popularity",
         "markov",
         "recent",
+        "neighbours",
         "random",
         "equal-cost",
         "head",

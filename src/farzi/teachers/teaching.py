@@ -64,8 +64,10 @@ def teacher_job(
 ) -> Job:
     """Return the job that trains one teacher."""
     seed = _FIRST_SEED + 1000 * settings.seed + number
+    # The newest events alone would stop a teacher before it had learnt the old summary.
+    checks = 1 if past else settings.checks
     call = partial(
-        _train, factory=factory, recipe=recipe, seed=seed, checks=settings.checks, keep_all=keep_all
+        _train, factory=factory, recipe=recipe, seed=seed, checks=checks, keep_all=keep_all
     )
     return Job(partial(call, past=past), f"teacher {number} {factory.name}", factory.parameters)
 

@@ -30,6 +30,7 @@ _PLUMBING = {
     *(f"farzi.workspace.{name}" for name in ("layout", "publishing", "stage", "tracking")),
 }
 """These decide how a stage runs, and not what it computes."""
+_UPDATES = "farzi.loading.updates"  # It reaches the models' code, and runs for an update alone.
 _RESOURCES = {
     "farzi.report.templates": "report/base.html",
     "farzi.report.lineage": "report/lineage.html",
@@ -44,6 +45,8 @@ def fingerprint(workspace: Workspace, config: Config, stage: str) -> str:
     modules = imported_by(f"farzi.tasks.{stage}")
     if stage in STAGES_WITH_JOBS:  # Their data reaches them through the stage.
         modules |= imported_by("farzi.data.store")
+    if stage == "ingest" and config.ingest.continues:
+        modules = modules.union([_UPDATES], *map(imported_by, _parse(_path_of(_UPDATES))[1]))
     parts = {name: _parse(_path_of(name))[0] for name in sorted(modules)}
     for name in sorted(modules & _RESOURCES.keys()):
         for path in sorted(_PACKAGE.glob(_RESOURCES[name])):
@@ -104,7 +107,7 @@ def imported_by(module: str) -> set[str]:
     found, pending = set(), [module]
     while pending:
         name = pending.pop()
-        if name not in found and name not in _PLUMBING and _path_of(name).is_file():
+        if name not in found and name not in {*_PLUMBING, _UPDATES} and _path_of(name).is_file():
             found.add(name)
             pending += _parse(_path_of(name))[1]
     return found
