@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import farzi
+from farzi.models.making import starting_weights
 from tests.own_models import NUMBERING, Plain, trained
 from tests.support import factory_of
 
@@ -250,3 +251,8 @@ def test_a_model_that_pytorchs_fast_path_would_ruin_is_told_of(short_rows):
     model.block = nn.TransformerEncoderLayer(32, 2, 32, batch_first=True)
     with pytest.warns(UserWarning, match="set_fastpath_enabled"):
         farzi.train(model, short_rows, NUMBERING, recipe=farzi.Recipe(1), **LEFT)
+
+
+def test_a_trained_model_with_no_numbering_has_a_fingerprint():
+    first, second = (starting_weights(Plain(9), "plain", {}) for _ in range(2))
+    assert first and second and first != second

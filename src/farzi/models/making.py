@@ -42,7 +42,7 @@ def starting_weights(source: Any, name: str, numbering: Mapping[Any, int]) -> st
     """Hash the weights that a user's model comes with, as far as that can be done without data."""
     if not (is_ready_made(source) or (numbering and not takes_architecture(source))):
         return ""
-    tokens = Numbering.of(numbering, Vocabulary(map(str, numbering))).tokens
+    tokens = Numbering.of(numbering or None, Vocabulary(map(str, numbering))).tokens
     digests = set()
     for seed in range(2):  # Random weights are left out, as they may differ between machines.
         with seeded(seed, CPU):

@@ -14,7 +14,7 @@ from farzi.teachers.past import Past
 
 _REHEARSALS, _MOST_STEPS = 2.0, 4000
 _LOSS = "cross_entropy"
-_CLEAR_NATS = 0.01
+_CLEAR_NATS = 0.01  # What has faded cannot come back, so fading must clearly help.
 
 
 def continuing_recipe(dataset: Dataset, past: Past) -> Recipe:
