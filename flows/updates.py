@@ -86,12 +86,17 @@ def update(
                 "or remove that file, or run this again with accept_worse.",
             )
             latest, state["latest"] = new, new.name
+            _copy(new, own / "latest.safetensors")
         state["files"].append(digest)
         write_json(record, state)
     require(latest, f"folder: {source} has no file of events yet.")
-    with atomic(own / "latest.safetensors") as temporary:
-        shutil.copyfile(str(latest), temporary)
+    _copy(Path(str(latest)), own / "latest.safetensors")
     return str(own / "latest.safetensors")
+
+
+def _copy(source: Path, destination: Path) -> None:
+    with atomic(destination) as temporary:
+        shutil.copyfile(source, temporary)
 
 
 def _show(path: Path, settings: dict[str, str]) -> bool:

@@ -192,7 +192,8 @@ def test_the_update_deployment_takes_in_each_file_once(server, workspace, log_fi
     own = workspace.root / "summaries" / "current"
     (update,) = load_summary(own / "latest.safetensors").manifest.lineage
     assert update.new_items == 10 and "<td>10</td>" in (own / "report.html").read_text()
-    assert any("passed over" in each["message"] for each in run.find("logs"))
+    # Prefect sends logs in the background, so they may arrive after the run's end.
+    assert eventually(lambda: "passed over" in str(run.find("logs")), 60, 0.5)
     client = MlflowClient(local_store(workspace))
     experiments = [each.experiment_id for each in client.search_experiments()]
     (logged,) = client.search_runs(experiments, "params.`update.file` = 'week-10.csv'")
