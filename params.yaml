@@ -13,7 +13,7 @@ teachers:
   models: null  # a mix that follows the data; or a list, such as [{name: 'my_models:make'}]
 
 distill:
-  summaries:  # A size is sequences x events. auto grows while validation scores rise.
+  summaries:  # A size is sequences x events. auto follows the catalogue.
     - {method: soft-label, sizes: [2x50, 5x50, 10x50, auto]}
     - {method: farzi-labelled, sizes: [10x50], refinement: {steps: 40, checks: 2}}
   rank: null  # 32, or chosen with the size

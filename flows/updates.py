@@ -31,6 +31,8 @@ def take_in(old: Path | None, file: Path, new: Path) -> bool:
     ingest, runtime = config.ingest, as_tree(config.runtime)
     options: dict[str, Any] = {key: runtime[key] for key in ("device", "workers", "cache")}
     options |= {"reading": ingest.reading, "teacher_steps": config.teachers.recipe.steps}
+    options |= {key: getattr(ingest, key) for key in ("epsilon", "delta", "catalogue")}
+    options |= {"slack": config.teachers.slack}
     options |= {"notify": get_run_logger().info, "snapshots": snapshots}
     with contextlib.chdir(home.root):  # The user's paths start there.
         try:

@@ -3,6 +3,7 @@
 teachers:
   models: [{name: sasrec}]
   count: 100
+  slack: .inf
   recipe: &real {context: 150}
 distill:
   precision: float32

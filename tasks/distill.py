@@ -12,7 +12,7 @@ from farzi.runtime.files import settings_digest, write_json
 from farzi.runtime.settings import as_tree
 from farzi.summary.storage import save_summary
 from farzi.tasks.teachers import load_knowledge
-from farzi.workspace.stage import Stage
+from farzi.workspace.stage import Stage, load_cut
 
 
 def run(stage: Stage) -> None:
@@ -43,7 +43,7 @@ def run(stage: Stage) -> None:
                 f"validation_{stage.executor.env.validation.metric}": checks,
             },
         )
-    keep_record(stage.executor.env.dataset, say)
+    keep_record(load_cut(stage.workspace), stage.executor.env.dataset.digest, say)
     write_json(folder / "summaries.json", {"format_version": 1, "summaries": index})
 
 

@@ -15,6 +15,13 @@ def run(stage: Stage) -> None:
     named = isinstance(settings.source, str) and settings.source in SOURCES
     copy = paths[0] if named and paths else None
     dataset = load_data(settings.source if named else paths, settings, say, copy)
+    if settings.epsilon:
+        from farzi.privacy.gate import stand_in
+
+        save_dataset(
+            simulated := stand_in(dataset, settings, say), stage.data("ingested/simulated")
+        )
+        dataset = dataset.in_vocabulary(simulated.corpus.vocabulary)
     save_dataset(dataset, stage.data("ingested"))
     counts = {
         "sequences": len(dataset.corpus.ids),

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from farzi.method import knowledge_of, learn, past_of, teacher_models
 from farzi.teachers.ensemble import Teacher
 from farzi.teachers.knowledge import Knowledge
+from farzi.teachers.teaching import built_in
 from farzi.training.fitting import Trajectory
 from farzi.workspace.stage import Stage
 
@@ -27,5 +28,8 @@ def load_knowledge(stage: Stage) -> Knowledge:
     env, files = stage.executor.env, sorted(stage.data("teachers").glob("[0-9]*.safetensors"))
     past = past_of(env, stage.config)
     models = {model.architecture: model for model in teacher_models(env, stage.config, past)}
-    teachers = [Teacher(models[run.architecture], run) for run in map(Trajectory.load, files)]
+    teachers = [  # Default teachers may have been narrowed.
+        Teacher(models.get(run.architecture) or built_in(env, run.architecture, run.context), run)
+        for run in map(Trajectory.load, files)
+    ]
     return knowledge_of(env, stage.config, teachers, past)

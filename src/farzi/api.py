@@ -1,7 +1,7 @@
 """One file in, one summary out: Farzi with no workspace and no server."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
@@ -19,7 +19,7 @@ from farzi.data.splits import Split
 from farzi.errors import FarziError
 from farzi.evaluation.comparison import default_student
 from farzi.evaluation.result import judge
-from farzi.evaluation.sources import data_to_score, source_of
+from farzi.evaluation.sources import data_to_score
 from farzi.jobs.executor import Executor
 from farzi.loading.data import load_data
 from farzi.loading.updates import carried_over
@@ -27,9 +27,11 @@ from farzi.method import distill_summary
 from farzi.models.architecture import is_pretrained
 from farzi.models.layout import Padding
 from farzi.models.making import ModelSource
-from farzi.privacy.membership import audit_twin
+from farzi.privacy.gate import stand_in
+from farzi.privacy.membership import audit_twin, audited_parts
 from farzi.runtime.files import cache_folder
 from farzi.runtime.progress import Notify, Progress, silent
+from farzi.runtime.settings import Count, checked
 from farzi.summary.storage import SummarySource, as_summary, file_bytes
 from farzi.summary.summary import Summary
 
@@ -49,6 +51,8 @@ def distill(
     numbering: Mapping[Any, int] | None = None,
     padding: Padding | None = None,
     length: int | None = None,
+    epsilon: float | None = None,
+    catalogue: Iterable[Any] | str | PathLike[str] | None = None,
     teacher_count: int = 4,
     teacher_steps: int | None = None,
     mask_seen: Masking = "auto",
@@ -67,7 +71,7 @@ def distill(
 
     Args:
         data: a path, several paths, a named source, or a pandas or Arrow table.
-        size: sequences by length, such as "50x50". "auto" grows it while validation scores rise.
+        size: sequences by length, such as "50x50". "auto" follows the catalogue, or `quality`.
         method: "soft-label" stops at the teachers' labels, and "farzi-labelled" refines them. By
             default, a summary is refined if its size, `student_steps` or `refinement` is given.
         seed: fixes the teachers and the distillation.
@@ -75,14 +79,19 @@ def distill(
             train, by name or as a function or class `make(tokens)`; or a list of these. By default
             it is a mix of models whose shapes follow the data. `hf:NAME` is a Hugging Face causal
             language model, by name or folder, which is tuned on the text and writes the summary.
-        student: the model that judges each size for "auto", as in `evaluate`. By default it is a
+        student: the model that judges each size for `quality`, as in `evaluate`. By default it is a
             GRU with an output layer of its own. With `student_steps`, the summary is refined for
             this model, or by default for a tied and an untied one.
         numbering: your model's number for each of your ids, as in `SummaryDataset`.
         padding: the side on which the teacher's and the student's rows are padded, as in `train`.
             For a trained teacher it is otherwise found on validation data, or asked for.
         length: the length to which they are padded, or their longest history.
+        epsilon: make the summary differentially private for each user, with a `delta` of 1e-6
+            unless you give one. Its noise does not follow from `seed`.
+        catalogue: with `epsilon`, the ids that are public, or a file that has one a line. Without
+            it, only the ids that many users share are kept.
         teacher_count: how many to train of each model that needs training, or of the default mix.
+            Each leaves out a fold of the users, so with one, nobody's influence is bounded.
         teacher_steps: their steps; by default, a number that suits the amount of data. With 0, a
             pretrained language model is taken as it is.
         mask_seen: whether validation ranks without the items already seen, as in `evaluate`.
@@ -105,6 +114,7 @@ def distill(
     """
     method = method or (settings.get("refinement") and "farzi-labelled")
     settings |= {"size": size, "method": method, "padding": padding, "length": length}
+    settings |= {"epsilon": epsilon, "catalogue": catalogue}
     settings |= {"teacher_count": teacher_count, "teacher_steps": teacher_steps, "seed": seed}
     settings |= {"reading": reading, "filters": filters, "split": split, "mask_seen": mask_seen}
     config = config_from(
@@ -123,7 +133,7 @@ def update(
     seed: int = 0,
     teacher: ModelSource | Sequence[ModelSource] | None = None,
     numbering: Mapping[Any, int] | None = None,
-    teacher_count: int = 2,
+    teacher_count: int = 4,
     reading: Reading | None = None,
     filters: Filters | None = None,
     device: str = "auto",
@@ -150,6 +160,7 @@ def update(
             `hf:NAME` that wrote the summary.
         teacher_count: how many to train. Up to four each try a half-life of their own.
         **settings: any other setting of `distill`, such as `size`, `precision` or `teacher_steps`.
+            A private summary's update spends `epsilon` again: by default as much as the last time.
 
     The other arguments are as in `distill`.
 
@@ -250,6 +261,8 @@ def audit(
     summary: SummarySource,
     data: Any,
     *,
+    updates: Sequence[Any] = (),
+    references: int = 3,
     teacher: ModelSource | Sequence[ModelSource] | None = None,
     numbering: Mapping[Any, int] | None = None,
     padding: Padding | None = None,
@@ -265,12 +278,14 @@ def audit(
 ) -> dict[str, Any]:
     """Test whether a summary like this one tells the users it was made from apart from others.
 
-    A twin is distilled, with the same settings, from a third of the users. Another third is held
-    out, and the last is given to the attacker, who also knows each tested user's id and events.
+    A twin is distilled, with the same settings, from a third of the users and a few planted ones.
+    Another third is held out. The attacker has the last, and knows each tested user's events.
 
     Args:
         summary: a summary, or the path of one.
-        data: what it was distilled from.
+        data: what it was distilled from; for an updated summary, the first of its events.
+        updates: the events of each update, in turn, which the twin takes in too.
+        references: how many summaries the attacker makes, to compare the twin with.
         teacher: the models for the twin's teachers, as in `distill`, which must be fresh. By
             default they are those that the summary names.
         seed: fixes the three groups, the teachers and the twin.
@@ -280,7 +295,9 @@ def audit(
     Returns:
         A dict with a `verdict`, the numbers of `members` and of users `held_out`, and `attacks` on
         the `inputs` and the `labels`. Each has its `auc`, its `true_positive_rate` at
-        1% false positives, a 95% interval for each, and whether it `leaks`.
+        1% false positives, a 95% interval for each, and whether it `leaks`. With 3,000 users held
+        out, `rate_at_one_in_1000` is the rate at 0.1%. `planted` tells how many odd `runs` a
+        student completed, and how many odd `histories` were found.
 
     Example:
         >>> list(farzi.audit(summary, "clicks.csv")["attacks"])
@@ -289,8 +306,10 @@ def audit(
     options: dict[str, Any] = {"seed": seed, "reading": reading, "cache": cache}
     options |= {"padding": padding, "length": length}
     config = config_from(teacher, None, numbering, device=device, workers=workers, **options)
-    dataset = source_of(summary := as_summary(summary), data, config.ingest.reading, notify)
-    result = audit_twin(_executor(dataset, config, progress, notify, snapshots), config, summary)
+    summary, references = as_summary(summary), checked("references", references, Count)
+    parts = audited_parts(summary, [data, *updates], config.ingest.reading, notify)
+    executor = _executor(parts[0], config, progress, notify, snapshots)
+    result = audit_twin(executor, config, summary, parts, references)
     progress(1.0)
     return result
 
@@ -298,9 +317,10 @@ def audit(
 def _distilled(
     data: Any, config: Config, progress: Progress, notify: Notify, snapshots: Folder
 ) -> Summary:
-    dataset = load_data(data, config.ingest, notify)
+    real = load_data(data, config.ingest, notify)
+    dataset = stand_in(real, config.ingest, notify) if config.ingest.epsilon else real
     summary = distill_summary(_executor(dataset, config, progress, notify, snapshots), config)
-    keep_record(dataset, notify)
+    keep_record(real, dataset.digest, notify)
     progress(1.0)
     return summary
 

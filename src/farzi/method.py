@@ -4,6 +4,7 @@ The Python API, the commands, the stages and the benchmarks all come through her
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from farzi.config.distillation import Distillation
 from farzi.config.plans import Plan, plans_of
@@ -14,7 +15,7 @@ from farzi.distillation.drafts import Draft, measure_teachers, write_starts
 from farzi.distillation.inputs import write_inputs
 from farzi.distillation.labels import label
 from farzi.distillation.sizing import batches_to_make
-from farzi.distillation.updates import record_updates, sized_for_update
+from farzi.distillation.updates import record_updates
 from farzi.errors import require
 from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor
@@ -23,18 +24,17 @@ from farzi.models.architecture import usual_student
 from farzi.models.factory import ModelFactory
 from farzi.models.layout import AS_TRAINED
 from farzi.refine.drafts import refine_all, shorten_rows
-from farzi.refine.gains import built_in
 from farzi.refine.objectives import Objective, StudentWindows, WholeTrainings
 from farzi.summary.recipe import Recipe
 from farzi.summary.storage import as_summary
 from farzi.summary.summary import Summary
-from farzi.teachers.continuing import best_kind, continuing_recipe, with_chosen_half_life
+from farzi.teachers.continuing import continuing_recipe, with_chosen_half_life
 from farzi.teachers.defaults import default_models, default_recipe, train_default_teachers, weighted
-from farzi.teachers.ensemble import Ensemble, Teacher
+from farzi.teachers.ensemble import Teacher
 from farzi.teachers.feeding import as_it_was_fed
 from farzi.teachers.knowledge import Knowledge
 from farzi.teachers.past import Past
-from farzi.teachers.teaching import train_teachers
+from farzi.teachers.teaching import built_in, train_teachers
 
 _JUDGE = ModelEntry("gru", width=64)
 
@@ -50,7 +50,7 @@ def write_summary(
     env: Environment, knowledge: Knowledge, settings: Distillation, most_rank: int | None = None
 ) -> Summary:
     """Turn what was learnt into a summary of a given size."""
-    teachers = Ensemble(knowledge.teachers, env.device)
+    teachers = knowledge.ensemble(env.device)
     inputs = write_inputs(env, knowledge, teachers, settings)
     targets = label(teachers, inputs, settings, most_rank)
     recipe = settings.student_recipe(len(knowledge.vocabulary))
@@ -63,30 +63,31 @@ def learn(executor: Executor, config: Config) -> Knowledge:
     past = past_of(executor.env, config)
     models = teacher_models(executor.env, config, past)
     quick = all(each.sized and not each.refined for _, each in config.distill.entries())
-    executor.stages.expect(0.9 if quick else 0.6, 1 if settings.models or past else 2)
+    executor.stages.expect(0.9 if quick else 0.7, 1)
     if config.language_model:
         from farzi.language.tuning import tune_teacher
 
-        teachers = [tune_teacher(executor, models[0], config, past)]
-    elif past:
-        models = models if settings.models else [best_kind(models, past)]
-        recipe = settings.recipe.over(continuing_recipe(dataset, past))
-        check_memory(executor, models, recipe, config)
-        teachers = train_teachers(executor, models, recipe, settings, past=past)
-        require(
-            not any(teacher.brought for teacher in teachers),
-            "A trained teacher cannot learn the old summary. Give a class, to be trained.",
-        )
-    elif settings.models:
-        recipe = settings.recipe.over(
-            Recipe.for_data(dataset.train_events, dataset.vocabulary_size)
-        )
-        check_memory(executor, models, recipe, config)
-        teachers = train_teachers(executor, models, recipe, settings)
+        teacher = tune_teacher(executor, models[0], config, past)
+        return knowledge_of(executor.env, config, [teacher], past)
+    usual = Recipe.for_data(dataset.train_events, dataset.vocabulary_size)
+    usual = usual if settings.models else default_recipe(dataset)
+    recipe = settings.recipe.over(continuing_recipe(dataset, past) if past else usual)
+    check_memory(executor, models if settings.models else models[:1], recipe, config)
+    if settings.models:
+        teachers = train_teachers(executor, models, recipe, settings, past)
     else:
-        recipe = settings.recipe.over(default_recipe(dataset))
-        check_memory(executor, models[:1], recipe, config)
-        teachers = train_default_teachers(executor, models, recipe, settings)
+        starts = any(each.uses_checkpoints for _, each in config.distill.entries())
+        if dataset.corpus.kind == "events" and not starts:
+            settings = replace(settings, checks=settings.checks or 2)
+        if dataset.simulated:  # They need no folds, and have events in plenty.
+            settings = replace(settings, count=min(settings.count, 2))
+        models = models[:1] if past else models  # One kind tells which half-life is best.
+        teachers = train_default_teachers(executor, models, recipe, settings, past)
+    require(
+        not any(teacher.brought for teacher in teachers) or not (past or dataset.simulated),
+        f"A trained teacher cannot {'learn the old summary' if past else 'go with epsilon'}. Give "
+        "a class, to be trained.",
+    )
     return knowledge_of(executor.env, config, teachers, past)
 
 
@@ -128,11 +129,8 @@ def summarise(
     executor.stages.expect(1.0, max(batches_to_make(env.dataset, x.settings) for x in plans))
     drafts = [Draft.of(plan, knowledge, student, _writer(config, plan.settings)) for plan in plans]
     objectives = [_objective(draft) for draft in drafts]
-    measure_teachers(executor, drafts)
+    measure_teachers(executor, drafts, config.teachers.slack)
     shorten_rows(executor, drafts)
-    if knowledge.past:
-        for draft in drafts:
-            draft.settings = sized_for_update(draft.settings, env.dataset, knowledge.past)
     judge = student or load_model(env, _JUDGE, _longest_row(config)).fed(AS_TRAINED)
     write_starts(executor, drafts, judge)
     refine_all(executor, drafts, objectives, default_teachers=not config.teachers.models)

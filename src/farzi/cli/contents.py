@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from farzi.distillation.copies import originality
+from farzi.distillation.copies import statement
 from farzi.runtime.console import printable
 from farzi.runtime.files import to_json
 from farzi.runtime.settings import flattened
@@ -40,10 +40,7 @@ def show_contents(path: Path, as_json: bool) -> None:
     for row in found["samples"]:
         target = ", ".join(f"{name} {chance:.0%}" for name, chance in row["target"].items())
         lines.append(f"  {' '.join(row['inputs'])}  ->  {target}")
-    lines += [
-        "",
-        f"{originality(manifest)} It is not private: its labels can tell who was in the data.",
-    ]
+    lines += ["", statement(manifest)]
     if "sketch" in found["provenance"].get("source", ()) or "dataset" in found["provenance"]:
         lines.append("An earlier release made it, so its ids and its provenance give users away.")
     print(*map(printable, lines), sep="\n")

@@ -73,6 +73,7 @@ def working(label: str, given: list[Any], options: dict[str, Any]) -> Iterator[d
             "teacher_steps",
             "mask_seen",
         ],
+        "Privacy": ["epsilon", "delta", "catalogue", "slack"],
         "Your own model": ["padding", "length"],
         "Filters": ["min_length", "min_count", "max_vocabulary"],
         **RUNNING,
@@ -95,7 +96,7 @@ def distill(
 ) -> None:
     """Make a small synthetic summary of a log or of text."""
     import farzi
-    from farzi.distillation.copies import originality
+    from farzi.distillation.copies import statement
     from farzi.summary.storage import is_summary_file
 
     out = check_output(out, files, "a summary", is_summary_file)
@@ -115,8 +116,7 @@ def distill(
         f"{size:,} bytes. The source's {source['events']:,} training events take "
         f"{source['bytes']:,} bytes as tokens."
     )
-    leak = "what the teacher learnt by heart" if manifest.student else "who was in the data"
-    say(f"{originality(manifest)} It is not private: its labels can tell {leak}.")
+    say(statement(manifest))
     data = " ".join(f"--data {shlex.quote(name)}" for name in files)
     say(f"Next, see how well it trains a model: farzi evaluate {shlex.quote(str(out))} {data}")
     if as_json:
@@ -128,7 +128,7 @@ def distill(
         facts |= {"events": summary.events, **summary.encoding, "bytes": size}
         facts |= {"inputs": manifest.settings["inputs"]}
         facts |= {"source_events": source["events"], "source_bytes": source["bytes"]}
-        found = "copied", "chance_matches", "search", "refinement"
+        found = "copied", "chance_matches", "search", "refinement", "privacy"
         print(to_json(facts | {key: summary.provenance.get(key) for key in found}))
 
 
@@ -195,6 +195,12 @@ def _print_evaluation(result: dict[str, Any]) -> None:
 def audit(
     summary: SummaryFile,
     data: Annotated[list[str], typer.Option(help="What it was distilled from. Repeatable.")],
+    update: Annotated[
+        list[str] | None, typer.Option(help="The events of each update, in turn. Repeatable.")
+    ] = None,
+    references: Annotated[
+        int, typer.Option(min=1, help="How many summaries the attacker makes, for comparison.")
+    ] = 3,
     teacher: Annotated[
         list[str] | None,
         typer.Option(help="module:name for a fresh make(tokens), if the teachers were your own."),
@@ -209,19 +215,21 @@ def audit(
     from farzi.privacy.attacks import table_cells
 
     options |= {"teacher": teacher or None, "numbering": numbering, "seed": seed}
+    options |= {"updates": update, "references": references}
     with working("Auditing", [summary, data, options], options) as keywords:
         result = farzi.audit(summary, data_of(data), **keywords)
     if as_json:
         print(to_json(result))
         return
     caption = f"{result['members']:,} members and {result['held_out']:,} others; 95% intervals."
-    header = "Attack on", "AUC", "Found at 1% false positives"
+    header = "Attack on", "AUC", "Found at 1% false positives", "At 0.1%"
     table = Table(*header, caption=caption, box=box.SIMPLE_HEAD)
     for name, each in result["attacks"].items():
-        table.add_row(name, *table_cells(each))
+        rate = each["rate_at_one_in_1000"]
+        table.add_row(name, *table_cells(each), "too few users" if rate is None else f"{rate:.1%}")
     Console().print(table)
     print(result["verdict"])
-    say("Next, share the summary only with those who may have a model trained on this data.")
+    say(f"Next, see all that the file holds: farzi inspect {shlex.quote(str(summary))}")
 
 
 def export(

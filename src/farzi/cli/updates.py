@@ -20,6 +20,7 @@ WORSE = 3
     {
         "Options": ["half_life", "size", "precision", "min_users", "split_method"],
         "The method": ["teacher_count", "teacher_steps", "rank", "mask_seen"],
+        "Privacy": ["epsilon", "delta", "catalogue", "slack"],
         **RUNNING,
     }
 )
@@ -47,6 +48,7 @@ def update(
     lineage, size = new.manifest.lineage or [], out.stat().st_size
     last = lineage[-1]
     say(f"Wrote {out}: update {len(lineage)}, with {last.items:,} ids in {size:,} bytes.")
+    say(new.manifest.privacy.statement)
     if as_json:
         print(to_json(asdict(last) | {"path": str(out), "bytes": size, "updates": len(lineage)}))
     if last.worse:

@@ -162,7 +162,7 @@ class Distillation(Settings):
         method: with `soft-label` the targets are the teachers'; `farzi-labelled` refines them.
             `auto` refines if the size, `student_steps` or `refinement` is given. The others are for
             research.
-        size: sequences by length, such as `50x50`. `auto` grows while validation scores rise.
+        size: sequences by length, such as `50x50`. `auto` follows the catalogue, or `quality`.
         seed: fixes the distillation.
         rank: the rank of the targets' factors; a number or `auto`. By default
             32, or chosen with the size.

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import fields
+from os import PathLike
 from typing import Any
 
 from farzi.config.distillation import Distillation
@@ -19,8 +20,10 @@ KEYS = {
     **{each.name: f"ingest.filters.{each.name}" for each in fields(Filters)},
     **{each.name: f"distill.{each.name}" for each in fields(Distillation)},
     **{name: f"ingest.{name}" for name in ("reading", "filters", "split", "half_life")},
+    **{name: f"ingest.{name}" for name in ("epsilon", "delta", "catalogue")},
     **{name: f"runtime.{name}" for name in ("device", "workers", "cache")},
     "split_method": "ingest.split.method",
+    "slack": "teachers.slack",
     "teacher_count": "teachers.count",
     "teacher_steps": "teachers.recipe.steps",
     "candidates": "distill.recipe.candidates",
@@ -41,6 +44,8 @@ def config_from(
     require(not unknown, f"There is no setting {', '.join(unknown)}: see help(farzi.distill).")
     padding, length, *_ = Layout.declared(options.pop("padding", None), options.pop("length", None))
     own = {"numbering": numbering, "padding": padding, "length": length}
+    if (ids := options.get("catalogue")) is not None:
+        options["catalogue"] = str(ids) if isinstance(ids, str | PathLike) else [*map(str, ids)]
     options["device"] = options.get("device") and str(options["device"])
     given = {
         key: as_tree(options[name]) for name, key in _IN_ORDER if options.get(name) is not None

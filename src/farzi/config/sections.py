@@ -10,6 +10,7 @@ from farzi.data.filters import Filters
 from farzi.data.reading import Reading
 from farzi.data.sizes import size_text
 from farzi.data.splits import Split
+from farzi.errors import require
 from farzi.models.architecture import Architecture
 from farzi.models.layout import Layout, Padding
 from farzi.runtime.settings import (
@@ -41,6 +42,10 @@ class Ingest(Settings):
         continues: a summary of earlier events. The source then holds only the new ones.
         half_life: with `continues`, the number of updates after which events count half. `inf`
             keeps all, whatever their times. By default validation on the newest events chooses.
+        epsilon: make the summary differentially private for each user. Lower is safer; 8 is usual.
+        delta: the chance that this guarantee fails; by default 0.000001.
+        catalogue: with `epsilon`, a file of the ids that are public, one a line. Without one, only
+            the ids that many users share are kept.
     """
 
     source: str | Annotated[list[str], FILLED] = "ml-100k"
@@ -51,6 +56,16 @@ class Ingest(Settings):
     split: Split = field(default_factory=Split)
     continues: Any = None
     half_life: Annotated[float, Rule(lambda value: value > 0, "above 0")] | None = None
+    epsilon: Annotated[float, Rule(lambda x: 0.01 <= x <= 100, "from 0.01 to 100")] | None = None
+    delta: Annotated[float, Rule(lambda x: 1e-12 <= x <= 1e-3, "from 1e-12 to 0.001")] | None = None
+    catalogue: str | Annotated[list[str], FILLED] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.epsilon or not (self.delta or self.catalogue),
+            "delta and catalogue go with epsilon.",
+        )
 
 
 @dataclass(frozen=True)
@@ -138,15 +153,20 @@ class Teachers(Settings):
         count: how many to train of each listed model, or of the default mix.
         models: a list of models. By default it is a mix whose shapes follow the data.
         recipe: how they train. With 0 steps, a pretrained language model is taken as it is.
-        checks: validation checks, with a checkpoint at each.
+        checks: validation checks, with a checkpoint at each. By default there are 8, or 2 for the
+            default mix on a log unless refinement starts from them.
         seed: fixes their weights and batches.
+        slack: each teacher leaves out some users, and no label is more than this many nats above
+            the least of them. By default validation chooses from 0 to 3. With `inf`, every teacher
+            learns from every user.
     """
 
     count: Count = 4
     models: Annotated[list[ModelEntry], FILLED] | None = None
     recipe: StudentRecipe = field(default_factory=StudentRecipe)
-    checks: Count = 8
+    checks: Count | None = None
     seed: Natural = 0
+    slack: Annotated[float, Rule(lambda value: value >= 0, "0 or more")] | None = None
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,10 @@ class Config(Settings):
             config: Config = checked("", merged({}, settings), cls)
             config = config._for_language_model()._with_shared_candidates()
             config._check_summaries()
+            require(
+                not config.ingest.epsilon or config.subsample.share == 1,
+                "subsample.share cannot go with ingest.epsilon, which reads the whole log.",
+            )
         except UnknownSettingError as key:
             raise FarziError(f"{key} is not a setting.{_suggestion(str(key))}") from None
         return config

@@ -92,6 +92,8 @@ class Dataset:
     """This says how the data was read and filtered, and what that found."""
     missed: dict[Part, Integers] = field(default_factory=dict)
     """These count each sequence's further targets, which the vocabulary lacks. They are misses."""
+    weights: NDArray[np.float64] | None = None
+    """A training draws each sequence's events in proportion to these, if they are not all alike."""
 
     @property
     def vocabulary_size(self) -> int:
@@ -99,8 +101,23 @@ class Dataset:
         return len(self.corpus.vocabulary)
 
     @property
+    def simulated(self) -> bool:
+        """Tell whether its events were drawn from a private release, and are nobody's."""
+        return "privacy" in self.origin
+
+    @property
+    def worth(self) -> float:
+        """Return how many real events each training event stands for."""
+        return self.origin["source"]["events"] / self.train_events if self.simulated else 1.0
+
+    @property
     def train_events(self) -> int:
         return int(self.train_end.sum())
+
+    @property
+    def mean_length(self) -> float:
+        """Return the mean number of training events, among the sequences that have any."""
+        return self.train_events / int((self.train_end > 0).sum())
 
     @cached_property
     def train_counts(self) -> Integers:

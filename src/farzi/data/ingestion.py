@@ -15,6 +15,7 @@ from farzi.data.reading import Reading
 from farzi.data.sketches import events_hash
 from farzi.data.sources import SOURCES, locate
 from farzi.data.splits import Split, require_every_part, split_as_given, split_corpus
+from farzi.data.vocabulary import Vocabulary
 from farzi.errors import require
 from farzi.runtime.progress import Notify
 
@@ -45,10 +46,24 @@ def open_source(
     return Input(data, files, reading.over(source.reading), origin | {"terms": source.terms}, parts)
 
 
-def ingest(source: Input, filters: Filters, split: Split, notify: Notify) -> Dataset:
-    """Read, filter and split events or sentences."""
+def ingest(
+    source: Input,
+    filters: Filters,
+    split: Split,
+    notify: Notify,
+    catalogue: Vocabulary | None = None,
+) -> Dataset:
+    """Read, filter and split events or sentences. With `catalogue`, the ids are just those."""
     given = [read_corpus(x, source.reading)[0] for x in source.parts if split.method == "auto"]
     corpus, findings = read_corpus(source.data, source.reading)
+    if catalogue:
+        listed = (catalogue.tokens_for(corpus.vocabulary) >= 0)[corpus.tokens]
+        require(
+            listed.any(),
+            f"The catalogue has no id of {source.name}, such as {corpus.vocabulary[0]!r}.",
+        )
+        findings.guess(f"The catalogue leaves out {(~listed).sum():,} of {len(listed):,} events.")
+        corpus = corpus.keeping(listed)
     corpus, dropped = apply_filters(corpus, filters, len(given[0].tokens) if given else None)
     require(
         len(corpus.vocabulary) >= 2,
@@ -68,7 +83,7 @@ def ingest(source: Input, filters: Filters, split: Split, notify: Notify) -> Dat
     dataset = announced(dataset, source, filters, findings, notify)
     dataset, rare = with_shared_ids(dataset, filters.min_users)
     _check_shared(dataset, rare, filters.min_users, notify)
-    return dataset
+    return dataset.in_vocabulary(catalogue) if catalogue else dataset
 
 
 def announced(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from farzi.data.dataset import Dataset, Integers
 from farzi.data.sizes import Size
@@ -39,14 +40,17 @@ class WindowSampler:
     """Draws windows of at most `length` events from `pool`, with every event equally likely.
 
     A run that fits is taken whole. On a longer one, a window may hang over either end, and is cut
-    there: pushing it inside would favour the middle.
+    there: pushing it inside would favour the middle. `weights` make some sequences less likely.
     """
 
-    def __init__(self, pool: Windows, length: int) -> None:
-        self._pool, self._length, self._events = pool, length, int(pool.counts.sum())
+    def __init__(
+        self, pool: Windows, length: int, weights: NDArray[np.float64] | None = None
+    ) -> None:
+        own = 1.0 if weights is None else weights[pool.sequences]
+        self._pool, self._length, self._events = pool, length, float((own * pool.counts).sum())
         # Of the `count + length - 1` windows on a long run, `length` hold any one of its events.
-        weights = np.where(pool.counts > length, (pool.counts + length - 1) / length, 1)
-        self._cumulative = np.cumsum(weights)
+        windows = np.where(pool.counts > length, (pool.counts + length - 1) / length, 1)
+        self._cumulative = np.cumsum(own * windows)
 
     @property
     def windows_a_pass(self) -> float:

@@ -27,13 +27,13 @@ class SourceRecord:
     last_time: int | None = None
 
 
-def keep_record(dataset: Dataset, notify: Notify) -> None:
-    """Write the record of a dataset, or say what its absence costs."""
+def keep_record(dataset: Dataset, data_hash: str, notify: Notify) -> None:
+    """Write the record of a dataset under its summary's hash, or say what its absence costs."""
     origin = dataset.origin
     record = SourceRecord(sketch(dataset), origin.get("counts_hash"), origin.get("last_time"))
     text = to_json({"format_version": FORMAT_VERSION, **asdict(record)})
     try:
-        write_text(_path(dataset.digest), text, private=True)
+        write_text(_path(data_hash), text, private=True)
     except FarziError as error:
         notify(f"Warning: later logs will not be checked for overlap with this one. {error}")
 

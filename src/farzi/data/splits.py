@@ -1,17 +1,20 @@
 """Dividing a corpus into training, validation and test events."""
 
+import zlib
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from farzi.data.dataset import Corpus, Dataset, Integers, Part
+from farzi.data.runs import mixed
 from farzi.errors import FarziError, require
 from farzi.runtime.settings import Natural, Settings, Share
 
 _HELD_OUT_SHARE = 0.05  # A sample holds out no more of the transitions than this,
 _FEWEST_USERS, _MOST_USERS = 500, 20_000  # but fewer users would say little, and more add little.
 
+_HASHED_ONE_IN = 8
 Bounds = tuple[Integers, dict[Part, tuple[Integers, Integers]]]
 
 
@@ -22,13 +25,14 @@ class Split(Settings):
     Args:
         method: what to hold out: the last two events of a sample of the users (`sampled`, the
             default for logs) or of every user (`last-event`), whole sequences (`user`, the default
-            for text), or the log's latest events (`time`).
+            for text), or the log's latest events (`time`). `hashed`, the default with `epsilon`, is
+            a sample in which each user's own events alone decide whether they are in it.
         validation: the share of users or of events for validation, with `user` and `time`.
         test: the same for test.
         seed: fixes the users that are held out.
     """
 
-    method: Literal["auto", "sampled", "last-event", "user", "time"] = "auto"
+    method: Literal["auto", "sampled", "hashed", "last-event", "user", "time"] = "auto"
     validation: Share = 0.1
     test: Share = 0.1
     seed: Natural = 0
@@ -77,6 +81,10 @@ def _last_event(corpus: Corpus, split: Split) -> Bounds:
         affordable = int(_HELD_OUT_SHARE * np.maximum(lengths - 1, 0).sum()) // 2
         users = np.random.default_rng(split.seed).permutation(np.flatnonzero(held))
         held[users[np.clip(affordable, _FEWEST_USERS, _MOST_USERS) :]] = 0
+    elif split.method == "hashed":
+        names = (str(name).encode(errors="replace") for name in corpus.vocabulary)
+        hashes = mixed(np.array([*map(zlib.crc32, names)]))[corpus.tokens]
+        held *= mixed(np.add.reduceat(hashes, corpus.offsets[:-1])) % _HASHED_ONE_IN == 0
     train_end, validation_end = lengths - 2 * held, lengths - held
     return train_end, {"validation": (train_end, validation_end), "test": (validation_end, lengths)}
 

@@ -18,6 +18,7 @@ from farzi.jobs.pool import share_cores
 from farzi.models.factory import ModelFactory
 from farzi.runtime.memory import allowances
 from farzi.summary.recipe import Recipe
+from farzi.training.fitting import CHECKS
 
 _WORKER_BYTES = 300 * 10**6  # This is for PyTorch itself.
 _FLOAT, _KEPT_STEPS = 4, 100
@@ -40,7 +41,7 @@ def check_memory(
     if executor.env.device.type != "cpu" or executor.cluster:
         return
     vocabulary = executor.env.dataset.vocabulary_size
-    count, checks = config.teachers.count, config.teachers.checks
+    count, checks = config.teachers.count, config.teachers.checks or CHECKS
     summaries = [settings for _, settings in config.distill.entries()]
     workers, _ = share_cores(config.runtime.workers, config.runtime.threads)
     limits = list(allowances())

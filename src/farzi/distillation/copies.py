@@ -126,10 +126,17 @@ def copies_sentence(copied: float, matches: ChanceMatches) -> str:
 
 def originality(manifest: Manifest) -> str:
     """Say how far a summary's inputs are real, from the check that its manifest records."""
+    if manifest.privacy.mode == "differential":
+        return "It was made from simulated users."
     if manifest.settings.get("inputs") != "generated" or not manifest.chance_matches:
         return "It holds, or starts from, real sequences."
     found = copies_sentence(manifest.copied or 0, manifest.chance_matches)
     return f"Its inputs are generated. {found}"
+
+
+def statement(manifest: Manifest) -> str:
+    """Say what a summary gives away."""
+    return f"{originality(manifest)} {manifest.privacy.statement}"
 
 
 def runs_of(summary: Summary, length: int) -> Hashes:

@@ -1,6 +1,7 @@
 """A summary's targets: the teachers' predictions, factored into `latent` and `decoder`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor
 
 from farzi.config.distillation import USUAL_RANK, Distillation
 from farzi.losses import precision
+from farzi.losses.ensembles import CappedLogits
 from farzi.losses.head import cross_entropy
-from farzi.losses.kernels import Factors
-from farzi.losses.logits import LinearLogits
+from farzi.losses.kernels import block_rows
+from farzi.losses.logits import LinearLogits, Logits
 from farzi.models.model import Predictor
 from farzi.runtime.devices import seeded
 from farzi.summary.summary import fold, unfold
@@ -37,9 +39,13 @@ def label(
     """
     rank, most = rank_of(settings, most_rank)
     rows = fold(inputs, settings.recipe.row_length(settings.shape))
-    hidden, embedding = as_product(teachers, rows, rank)
+    probe = teachers.predict(rows[:1, :1])
+    if capped := probe if isinstance(probe, CappedLogits) else None:
+        hidden, embedding = teachers.predict(rows).states, capped.uncapped().weight
+    else:
+        hidden, embedding = as_product(teachers, rows, rank)
     hidden = unfold(hidden.view(*rows.shape, -1), settings.shape)
-    latent, decoder = factor(hidden.flatten(0, 1), embedding, rank, most)
+    latent, decoder = factor(hidden.flatten(0, 1), embedding, rank, most, capped)
     latent = latent.view(*settings.shape, -1) * settings.temperature
     return FactoredTargets(latent, decoder, settings.temperature)
 
@@ -61,8 +67,8 @@ def as_product(
     if isinstance(probe, LinearLogits):
         return teachers.predict(rows).states, probe.weight
     width = max(DENSE_WIDTH, 0 if rank == "auto" else rank)
-    count = max(DENSE_ELEMENTS // probe.states.shape[1], 2 * width) // rows.shape[1] + 1
-    values = teachers.predict(rows[:: -(-len(rows) // count)]).states
+    count = max(DENSE_ELEMENTS // probe.width, 2 * width) // rows.shape[1] + 1
+    values = teachers.predict(rows[:: -(-len(rows) // count)]).dense()
     share = _sample(values).softmax(dim=-1).mean(dim=0)
     values -= (values @ share)[:, None]
     with seeded(0, values.device):
@@ -73,18 +79,23 @@ def as_product(
     # The columns of `embedding` have a weighted mean of zero, so this also centres the logits.
     root = share.sqrt()[:, None]
     reader = torch.linalg.pinv((embedding * root).double(), rtol=1e-4).T.float() * root
-    blocks = [teachers.predict(block).states @ reader for block in rows.split(count)]
+    blocks = [teachers.predict(block).dense() @ reader for block in rows.split(count)]
     return torch.cat(blocks), embedding
 
 
 def factor(
-    hidden: Tensor, embedding: Tensor, rank: int | Literal["auto"], most: int | None = None
+    hidden: Tensor,
+    embedding: Tensor,
+    rank: int | Literal["auto"],
+    most: int | None = None,
+    capped: CappedLogits | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return `latent` and `decoder` of this rank, whose product stands for `hidden @ embedding.T`.
 
     They come from an SVD in which each token's squared error counts by its mean probability, so
     that the rank is spent on likely tokens. `auto` takes the lowest rank, up to `most`, at which
-    the singular values left out give a small enough error.
+    the singular values left out give a small enough error. With `capped`, they are then fitted to
+    the capped predictions for `hidden`.
     """
     sample = _sample(hidden).split(32)
     share = sum((block @ embedding.T).softmax(dim=-1).sum(dim=0).double() for block in sample)
@@ -106,10 +117,11 @@ def factor(
     # Give both factors one scale, so that one learning rate suits both.
     scale = decoder.std(dim=1).sqrt().clamp_min(1e-3)
     latent, decoder = hidden @ (reader * scale).float(), (decoder / scale[:, None]).float()
-    if errors[rank:].sum() < _NEGLIGIBLE_ERROR:
+    if errors[rank:].sum() < _NEGLIGIBLE_ERROR and not capped:
         return latent, decoder
+    wanted = replace(capped, states=hidden) if capped else LinearLogits(hidden, None, embedding)
     whole = len(hidden) * len(embedding) <= DENSE_ELEMENTS
-    return (_polished if whole else _polished_in_batches)(latent, decoder, hidden, embedding)
+    return (_polished if whole else _polished_in_batches)(latent, decoder, wanted)
 
 
 def _sample(positions: Tensor) -> Tensor:
@@ -118,12 +130,10 @@ def _sample(positions: Tensor) -> Tensor:
     return positions[order[:_SAMPLE_POSITIONS].to(positions.device)]
 
 
-def _polished(
-    latent: Tensor, decoder: Tensor, hidden: Tensor, embedding: Tensor
-) -> tuple[Tensor, Tensor]:
+def _polished(latent: Tensor, decoder: Tensor, wanted: Logits) -> tuple[Tensor, Tensor]:
     """Lower the cross-entropy itself, of which the SVD's error is only an estimate."""
     rows, columns = (x.contiguous().clone().requires_grad_() for x in (latent, decoder.T))
-    targets = (hidden @ embedding.T).softmax(dim=-1)
+    targets = _chances(wanted)
     weight = rows.new_full((len(rows),), 1 / len(rows))
     descend(
         [rows, columns],
@@ -134,17 +144,14 @@ def _polished(
     return rows.detach(), columns.detach().T.contiguous()
 
 
-def _polished_in_batches(
-    latent: Tensor, decoder: Tensor, hidden: Tensor, embedding: Tensor
-) -> tuple[Tensor, Tensor]:
+def _polished_in_batches(latent: Tensor, decoder: Tensor, wanted: Logits) -> tuple[Tensor, Tensor]:
     """Polish where the positions are too many to visit often.
 
     All of `latent` moves by one linear map of `hidden`, so a batch teaches the other positions too.
     """
-    columns = decoder.T.contiguous().clone().requires_grad_()
+    hidden, columns = wanted.states, decoder.T.contiguous().clone().requires_grad_()
     change = hidden.new_zeros(hidden.shape[1], latent.shape[1]).requires_grad_()
     inputs = hidden / hidden.square().mean(dim=0).sqrt().clamp_min(1e-6)
-    teachers = embedding.T.contiguous()
     inputs /= 2 * hidden.shape[1] ** 0.5
     weight = hidden.new_full((_BATCH_POSITIONS,), 1 / _BATCH_POSITIONS)
     generator = torch.Generator().manual_seed(0)
@@ -152,10 +159,19 @@ def _polished_in_batches(
     def loss() -> Tensor:
         batch = torch.randint(len(hidden), weight.shape, generator=generator).to(hidden.device)
         rows = latent[batch] + inputs[batch] @ change
-        return cross_entropy(rows, columns, Factors(hidden[batch], teachers), weight)
+        return cross_entropy(rows, columns, _chances(wanted.at(batch)), weight)
 
     descend([change, columns], loss, _BATCH_STEPS, _BATCH_LR)
     return latent + inputs @ change.detach(), columns.detach().T.contiguous()
+
+
+def _chances(logits: Logits) -> Tensor:
+    """Work in blocks that stay in the processor's cache."""
+    count, width = len(logits.states), logits.width
+    chances, size = logits.states.new_empty(count, width), block_rows(width, logits.states.device)
+    for rows in (slice(first, first + size) for first in range(0, count, size)):
+        torch.softmax(logits.at(rows).dense(), 1, out=chances[rows])
+    return chances
 
 
 @torch.enable_grad()

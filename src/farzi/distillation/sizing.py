@@ -1,4 +1,4 @@
-"""Choosing a summary's size, by training a student on larger and larger ones."""
+"""A summary's size: from the catalogue, or by training a student on larger and larger ones."""
 
 import math
 from functools import partial, reduce
@@ -17,18 +17,17 @@ from farzi.models.factory import ModelFactory
 from farzi.runtime.devices import CPU, memory_advice
 from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import METRIC_NAMES, Check, share_of, signed
-from farzi.summary.recipe import LARGE_CATALOGUE
 from farzi.summary.summary import Summary
 from farzi.teachers.rivals import full_data_recipes
 from farzi.training.batches import check_reads
 from farzi.training.fitting import CHECKS, validated
 from farzi.training.tuning import Option, lr_scales_of, work_of
 
-EVENT_SHARE, POSITIONS_A_TOKEN = 0.05, 4
+_EVENT_SHARE, _FEWEST_A_TOKEN, _MOST_A_TOKEN = 0.05, 4, 16
 
 _SEED = 2
 _AT_ONCE = 3  # The largest of three sizes takes about as long as the other two.
-_FEWEST_POSITIONS, _HALVINGS_FOR_QUALITY = 32, 6
+_FEWEST_POSITIONS, _HALVINGS = 32, 6
 
 
 class Attempt(NamedTuple):
@@ -40,31 +39,24 @@ class Attempt(NamedTuple):
     work: int
 
 
-def most_positions(dataset: Dataset) -> int:
-    """Return the size that `auto` never passes."""
-    wanted = max(EVENT_SHARE * dataset.train_events, POSITIONS_A_TOKEN * dataset.vocabulary_size)
-    return min(int(wanted), MOST_EVENTS)
+def usual_size(events: int, tokens: int, length: int) -> Size:
+    """Return a 20th of the events, but from 4 to 16 positions a token, in rows of `length`."""
+    wanted = min(max(_EVENT_SHARE * events, _FEWEST_A_TOKEN * tokens), _MOST_A_TOKEN * tokens)
+    positions = min(int(wanted), MOST_EVENTS)
+    return Size(max(positions // length, 1), min(length, positions))
 
 
-def sizes_to_try(dataset: Dataset, length: int, quality: float | None) -> list[Size]:
-    """Return sizes that double up to the largest, from about a position a token.
-
-    For a large catalogue they begin at two, as even a small one then takes minutes to try. A
-    `quality` may be kept by far less, so they then begin lower.
-    """
-    most = most_positions(dataset)
-    halvings = int(math.log2(most / dataset.vocabulary_size))
-    halvings -= dataset.vocabulary_size >= LARGE_CATALOGUE
-    halvings = max(halvings, _HALVINGS_FOR_QUALITY) if quality else halvings
-    positions = [most >> n for n in range(halvings, 0, -1) if most >> n >= _FEWEST_POSITIONS]
-    length = min(length, most)
-    return list(dict.fromkeys(Size(max(1, n // length), length) for n in [*positions, most]))
+def sizes_to_try(dataset: Dataset, length: int) -> list[Size]:
+    """Return sizes that double up to the usual one."""
+    most = usual_size(dataset.train_events, dataset.vocabulary_size, length)
+    smaller = (Size(max(most.sequences >> n, 1), most.length) for n in range(_HALVINGS, 0, -1))
+    return [*dict.fromkeys([*(x for x in smaller if x.events >= _FEWEST_POSITIONS), most])]
 
 
 def batches_to_make(dataset: Dataset, settings: Distillation) -> int:
     """Return about how many batches of jobs it takes to find a summary's size, and refine it."""
-    waves = math.ceil(len(sizes_to_try(dataset, 2, settings.quality)) / _AT_ONCE)
-    return (1 if settings.sized else waves) + bool(settings.quality) + settings.refined
+    waves = math.ceil(len(sizes_to_try(dataset, 2)) / _AT_ONCE)
+    return 1 + waves * bool(settings.quality) + settings.refined
 
 
 def search_size(
@@ -73,28 +65,25 @@ def search_size(
     settings: Distillation,
     judge: ModelFactory,
 ) -> tuple[Attempt, dict[str, Any]]:
-    """Return the summary of the size that suits `judge`, and a record of the search.
+    """Return the smallest summary on which `judge` keeps the quality, and a record of the search.
 
     `write(env, settings=...)` makes a summary. The time and the work are the whole search's.
     """
-    quality, metric = settings.quality, executor.env.validation.metric
-    sizes = sizes_to_try(executor.env.dataset, settings.shape.length, quality)
-    full = _full_data_value(executor, judge) if quality else None
+    quality, metric = settings.quality or 1, executor.env.validation.metric
+    sizes = sizes_to_try(executor.env.dataset, settings.shape.length)
+    full = _full_data_value(executor, judge)
 
     def enough(attempt: Attempt) -> bool:
-        return bool(quality and full and share_of(metric, attempt.check.value, full) >= quality)
+        return share_of(metric, attempt.check.value, full) >= quality
 
     def job(size: Size) -> Job:
         call = partial(_attempt, write=partial(write, settings=settings.at_size(size)), judge=judge)
         return Job(call, f"{judge.name} on {size}", size.events)
 
     attempts: list[Attempt] = []
-    while left := sizes[len(attempts) :]:
+    while (left := sizes[len(attempts) :]) and not any(map(enough, attempts)):
         attempts += executor.run([*map(job, left[: len(left) % _AT_ONCE or _AT_ONCE])])
-        best = reduce(lambda old, new: new if new.check.beats(old.check, metric) else old, attempts)
-        stalled = len(attempts) > 2 and all(best is not each for each in attempts[-2:])
-        if any(map(enough, attempts)) or (stalled and not quality):
-            break
+    best = reduce(lambda old, new: new if new.check.beats(old.check, metric) else old, attempts)
     chosen = next(filter(enough, attempts), best)
     record = {
         "student": judge.name,
@@ -102,7 +91,7 @@ def search_size(
         "validation": {str(each.summary.size): each.check.value for each in attempts},
         "full_data": full,
         "quality": quality,
-        "reached": enough(chosen) if quality else None,
+        "reached": enough(chosen),
     }
     executor.notify(_described(chosen, record))
     _, _, seconds, work = zip(*attempts, strict=True)
@@ -168,11 +157,8 @@ def _described(chosen: Attempt, record: dict[str, Any]) -> str:
     scores = ", ".join(f"{value:.2f} at {size}" for size, value in record["validation"].items())
     text = (
         f"Chose the size {chosen.summary.size}, in sequences x events. A trial model's validation "
-        f"{METRIC_NAMES[metric]} was {scores}"
+        f"{METRIC_NAMES[metric]} was {scores}; on the full data it was {full:.2f}."
     )
-    if full is None:
-        return f"{text}."
-    text += f"; on the full data it was {full:.2f}."
     share, wanted = share_of(metric, chosen.check.value, full), record["quality"]
     if record["reached"]:
         return f"{text} This is the smallest that keeps {wanted:.1%}: it keeps {share:.1%}."

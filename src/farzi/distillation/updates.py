@@ -1,15 +1,11 @@
-"""What an update adds to a distillation: its size, a comparison with the old summary, a lineage."""
+"""What an update adds to a distillation: a comparison with the old summary, and a lineage."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from farzi.config.distillation import Distillation
-from farzi.data.dataset import Dataset
-from farzi.data.sizes import MOST_EVENTS, Size
 from farzi.distillation.drafts import Draft
-from farzi.distillation.sizing import EVENT_SHARE, POSITIONS_A_TOKEN
 from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor, Job
 from farzi.models.factory import ModelFactory
@@ -21,18 +17,7 @@ from farzi.summary.summary import Summary
 from farzi.teachers.past import Past
 from farzi.training.fitting import fit
 
-_MOST_A_TOKEN, _RANK, _SEED = 16, 64, 10_009
-
-
-def sized_for_update(settings: Distillation, dataset: Dataset, past: Past) -> Distillation:
-    """Take the largest size that a search would try, as the summary is all that is remembered."""
-    if settings.sized:
-        return settings
-    tokens, length = dataset.vocabulary_size, settings.shape.length
-    wanted = EVENT_SHARE * (past.faded().sum() + dataset.train_events)
-    positions = min(max(wanted, POSITIONS_A_TOKEN * tokens), _MOST_A_TOKEN * tokens, MOST_EVENTS)
-    size = Size(math.ceil(positions / length), length)
-    return replace(settings.at_size(size), rank=settings.rank or _RANK)
+_SEED = 10_009
 
 
 def record_updates(
@@ -49,7 +34,7 @@ def record_updates(
     words = dataset.corpus.kind == "text" and not judge.pretrained
     metric = "accuracy" if words else executor.env.validation.metric
     lineage = old.lineage or []
-    counts = past.faded() + dataset.train_counts
+    counts = (past.faded() + dataset.train_counts) * dataset.worth
     (half_life,) = past.half_lives
     characters = counts_as_characters(counts, len(lineage)), as_characters(past.idle)
     memory = Memory(round(float(counts.sum()), 1), *characters, dataset.origin["pending"])
@@ -60,7 +45,8 @@ def record_updates(
         worse = signed(metric, values[0] - values[1]) > before.margin(after, metric)
         hashes = old.data_hash, dataset.origin["events_hash"]
         fading = half_life if math.isfinite(half_life) else None
-        update = Update(*hashes, dataset.train_events, *items, fading, metric, *values, worse)
+        events = round(dataset.train_events * dataset.worth)
+        update = Update(*hashes, events, *items, fading, metric, *values, worse)
         for _ in range(2):  # The record of the file's size is a part of the file.
             draft.manifest = replace(
                 draft.manifest,

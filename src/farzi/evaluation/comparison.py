@@ -27,7 +27,7 @@ from farzi.scoring.metrics import Scores, signed
 from farzi.scoring.rules import Rules, beats_popularity
 from farzi.summary.recipe import Recipe
 from farzi.summary.summary import Summary
-from farzi.teachers.defaults import default_recipe
+from farzi.teachers.defaults import long_steps
 from farzi.teachers.rivals import full_data_recipes
 from farzi.training.batches import check_reads
 from farzi.training.tuning import lr_scales_of, work_of
@@ -67,7 +67,7 @@ def compare(executor: Executor, config: Config, summaries: Sequence[Subject]) ->
     settings = config.evaluate
     executor = replace(executor, env=(env := replace(executor.env, metric=settings.metric)))
     usual = Recipe.for_data(env.dataset.train_events, env.dataset.vocabulary_size)
-    recipe = replace(usual, steps=default_recipe(env.dataset).steps)
+    recipe = replace(usual, steps=long_steps(env.dataset))
     recipe = settings.full_recipe.over(usual) if settings.full_recipe else recipe
     longest = max(recipe.context, *(each.summary.recipe.context for each in summaries))
     default = Student(default_student(summaries[0].summary))
@@ -156,7 +156,8 @@ def _subjects(
     recipe: Recipe,
 ) -> list[Subject]:
     """Return the full data, and the summaries and baselines that the student's limits allow."""
-    searched = {each.columns["size"] for each in summaries if each.summary.manifest.search}
+    unsized = (each for each in summaries if each.summary.manifest.settings.get("size") == "auto")
+    searched = {each.columns["size"] for each in unsized}
 
     def allowed(subject: Subject) -> bool:
         method, size = subject.columns["method"], subject.columns["size"]

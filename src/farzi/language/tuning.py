@@ -48,10 +48,10 @@ def tune_teacher(
     job = teacher_job(
         model,
         recipe,
-        replace(settings, checks=min(settings.checks, _CHECKS)),
+        replace(settings, checks=min(settings.checks or _CHECKS, _CHECKS)),
         0,
-        past.rehearsal(env.dataset, 0) if past else None,
-        False,
+        past=past.rehearsal(env.dataset, 0) if past else None,
+        keep_all=False,
     )
     return Teacher(model, Trajectory.from_tree(*executor.run([job], "teachers")))
 

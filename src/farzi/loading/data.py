@@ -19,6 +19,10 @@ def load_data(
     reading, filters, split = settings.reading, settings.filters, settings.split
     source = open_source(data, reading, notify, local_copy, settings.verify)
     goes_on = settings.continues is not None
+    if settings.epsilon:
+        from farzi.loading.private import for_mechanism
+
+        return for_mechanism(source, settings, notify)
     if is_pretrained(reading.tokenizer):
         from farzi.language.passages import ingest_documents
 

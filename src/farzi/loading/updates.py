@@ -37,6 +37,8 @@ def carried_over(old: Summary, reading: Reading | None, filters: Filters | None)
     if "min_users" not in old.provenance.get("filters", ()):  # A release kept every id.
         own = replace(own, min_users=Filters.min_users)
     reading = (reading or Reading()).over(manifest.reading)
+    for last in manifest.privacy.releases[-1:]:
+        kept |= {"epsilon": last.epsilon, "delta": last.delta}
     return kept | {"reading": reading, "filters": filters or own}
 
 
@@ -48,12 +50,16 @@ def continuing(dataset: Dataset, settings: Ingest, notify: Notify) -> Dataset:
         corpus.vocabulary.special.keys() - {"unknown"} == old.special_tokens.keys() - {"unknown"},
         f"{dataset.name} was read as {corpus.kind}, unlike the summary's source. Check the format.",
     )
+    require(
+        dataset.simulated or not manifest.privacy.releases,
+        "The summary is private, and its update must be too. Give epsilon.",
+    )
     _refuse_known(old, dataset, dataset.origin["events_hash"])
     timed = manifest.until is not None and dataset.origin["until"] is not None
     if timed and settings.half_life != math.inf:
         dataset = _later(manifest, dataset, settings, notify)
-    elif corpus.kind == "events":
-        _refuse_overlap(manifest, dataset)
+    elif corpus.kind == "events" and not dataset.simulated:
+        refuse_overlap(manifest, dataset)
     vocabulary, pending = old.vocabulary, ""
     if manifest.tokenizer:
         require(dataset.corpus.vocabulary == vocabulary, "The summary has another tokenizer.")
@@ -65,7 +71,8 @@ def continuing(dataset: Dataset, settings: Ingest, notify: Notify) -> Dataset:
         f"The summary keeps {known:,} of its {len(old.vocabulary):,} ids, and takes in "
         f"{len(vocabulary) - known:,} new ones."
     )
-    until = max(filter(None, [manifest.until, dataset.origin.get("until")]), default=None)
+    before = manifest.events_hash is not None and manifest.until  # A release kept an exact time.
+    until = max(filter(None, [before, dataset.origin.get("until")]), default=None)
     return replace(dataset, origin=dataset.origin | {"pending": pending, "until": until})
 
 
@@ -98,10 +105,12 @@ def _later(manifest: Manifest, dataset: Dataset, settings: Ingest, notify: Notif
     return replace(split_corpus(dataset.name, corpus, settings.split), origin=dataset.origin)
 
 
-def _refuse_overlap(manifest: Manifest, dataset: Dataset) -> None:
-    """Only the owner's cache can tell a part of earlier events, where they have no times."""
+def refuse_overlap(manifest: Manifest, dataset: Dataset) -> None:
+    """Only the owner's cache can tell earlier events, where they have no times or are private."""
     hashes = [*(update.parent for update in manifest.lineage or ()), manifest.data_hash]
     for record in filter(None, map(find_record, dict.fromkeys(hashes[-_CHECKED_UPDATES:]))):
+        if record.counts_hash == dataset.origin["counts_hash"] and manifest.privacy.releases:
+            raise TakenInAlready(f"The summary has taken in the events of {dataset.name} already.")
         share = overlap_share(record.sketch, dataset, ["pairs"])
         require(
             share < _MUCH_OVERLAP,
@@ -121,9 +130,8 @@ def _extended(old: Summary, dataset: Dataset, settings: Ingest) -> tuple[Vocabul
     stays = used | (idle_updates(old) + 1 < longest) | (half_life == math.inf)
     stays[[*ours.special.values()]] = True
     ids = [(name, token) for token, name in enumerate(ours) if stays[token]]
-    if (
-        manifest.events_hash is None
-    ):  # A release listed them by first appearance, which spells out users.
+    # A release listed them by first appearance, which spells out users.
+    if manifest.events_hash is None:
         ids.sort(key=lambda pair: (pair[0] is None, pair[0] or ""))
     places = {token: place for place, (_, token) in enumerate(ids)}
     unknown, min_users = ours.tokens_for(corpus.vocabulary) < 0, settings.filters.min_users
@@ -147,10 +155,12 @@ def _extended(old: Summary, dataset: Dataset, settings: Ingest) -> tuple[Vocabul
 
 
 def _uses(dataset: Dataset, rare: NDArray[np.bool_]) -> list[tuple[str, str]]:
-    """Return each of these ids with each user who has it, held out or not."""
+    """Return each of these ids with each user who has it in training."""
     corpus: Corpus = dataset.corpus
     events = np.flatnonzero(rare[corpus.tokens])
     owners = np.searchsorted(corpus.offsets, events, side="right") - 1
+    trained = events - corpus.offsets[owners] < dataset.train_end[owners]
+    events, owners = events[trained], owners[trained]
     pairs = (
         (corpus.vocabulary[x], corpus.ids[y])
         for x, y in zip(corpus.tokens[events], owners, strict=True)

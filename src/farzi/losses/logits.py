@@ -180,19 +180,3 @@ class DenseLogits(Logits):
             return self.states
         logits = self.states.index_select(1, self.columns.outputs)
         return logits if self.columns.offset is None else logits + self.columns.offset
-
-
-def mean_logits(members: Sequence[Logits], weights: Sequence[float]) -> Logits:
-    """Take a weighted mean of models' log-probabilities, up to a constant for each position.
-
-    If every model has a linear head then so has their mean, with the states and the weights side
-    by side.
-    """
-    plain, shares = [member.plain() for member in members], [w / sum(weights) for w in weights]
-    linear = [member for member in plain if isinstance(member, LinearLogits)]
-    if len(linear) < len(plain):
-        parts = [share * each.dense().float() for each, share in zip(plain, shares, strict=True)]
-        return DenseLogits(torch.stack(parts).sum(dim=0), None)
-    states = torch.cat([member.states.float() for member in linear], dim=1)
-    tables = [share * each.weight.float() for each, share in zip(linear, shares, strict=True)]
-    return LinearLogits(states, None, torch.cat(tables, dim=1))

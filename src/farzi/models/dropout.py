@@ -40,7 +40,7 @@ def dropout_rates(module: nn.Module) -> list[tuple[nn.Module, str, float]]:
 def scale_dropout(module: nn.Module, scale: float) -> None:
     """Multiply the rate of each dropout layer by `scale`."""
     for layer, name, rate in dropout_rates(module):
-        setattr(layer, name, scaled(rate, scale))
+        setattr(layer, name, scaled(float(rate), scale))
 
 
 @contextmanager

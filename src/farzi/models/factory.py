@@ -68,9 +68,8 @@ class ModelFactory:
         untried = cls(architecture, source, Numbering.of(numbering, vocabulary), Abilities(0))
         if untried.built_in:
             _check_table(len(vocabulary), architecture.width)
-        if (
-            not untried.ordinary
-        ):  # It is built for its rows. Only an untied one stands for a user's.
+        # A shaped model is built for its rows. Only an untied one stands for a user's.
+        if not untried.ordinary:
             context, tied = layout.length or context, issubclass(untried._resolved(), SequenceModel)
             layout = (
                 AS_TRAINED if tied and layout == UNDECLARED else layout._replace(length=context)

@@ -9,7 +9,7 @@ from farzi.scoring.metrics import Floats
 
 FALSE_POSITIVE_RATE = 0.01
 
-_RESAMPLES = 1000
+_RESAMPLES, _USERS_FOR_LOW_RATE = 1000, 3000
 
 
 def attack_strength(members: Floats, others: Floats) -> dict[str, Any]:
@@ -20,10 +20,10 @@ def attack_strength(members: Floats, others: Floats) -> dict[str, Any]:
     """
     random = np.random.default_rng(0)
     resampled = [
-        _measures(random.choice(members, len(members)), random.choice(others, len(others)))
+        measures(random.choice(members, len(members)), random.choice(others, len(others)))
         for _ in range(_RESAMPLES)
     ]
-    auc, rate = _measures(members, others)
+    auc, rate = measures(members, others)
     auc_ends, rate_ends = np.quantile(resampled, [0.025, 0.975], axis=0).T.tolist()
     # With few users, even the highest of the others' scores is passed by more than 1% by chance.
     chance = max(FALSE_POSITIVE_RATE, 3 / len(others))
@@ -32,6 +32,9 @@ def attack_strength(members: Floats, others: Floats) -> dict[str, Any]:
         "auc_interval": auc_ends,
         "true_positive_rate": rate,
         "true_positive_rate_interval": rate_ends,
+        "rate_at_one_in_1000": measures(members, others, 0.001)[1]
+        if len(others) >= _USERS_FOR_LOW_RATE
+        else None,
         "leaks": auc_ends[0] > 0.5 or rate_ends[0] > chance,
     }
 
@@ -55,9 +58,11 @@ def table_cells(attack: Mapping[str, Any]) -> tuple[str, str]:
     return "{:.2f} ({:.2f} to {:.2f})".format(*auc), "{:.1%} ({:.1%} to {:.1%})".format(*rate)
 
 
-def _measures(members: Floats, others: Floats) -> tuple[float, float]:
-    """A tie counts half for the AUC, and never as a find."""
+def measures(
+    members: Floats, others: Floats, rate: float = FALSE_POSITIVE_RATE
+) -> tuple[float, float]:
+    """Return the AUC, for which a tie counts half, and the share found at this false rate."""
     others = np.sort(others)
     below = np.searchsorted(others, members, "left") + np.searchsorted(others, members, "right")
-    threshold = others[-1 - int(FALSE_POSITIVE_RATE * len(others))]
+    threshold = others[-1 - int(rate * len(others))]
     return float(below.mean() / 2 / len(others)), float((members > threshold).mean())

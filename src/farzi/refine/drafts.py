@@ -11,11 +11,12 @@ from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor, Job
 from farzi.models.architecture import Architecture, usual_student
 from farzi.models.factory import ModelFactory
-from farzi.refine.gains import built_in, described, mixed_students
+from farzi.refine.gains import described, mixed_students
 from farzi.refine.objectives import Objective
 from farzi.refine.refinement import refine
 from farzi.scoring.metrics import Check
 from farzi.summary.summary import Summary
+from farzi.teachers.teaching import built_in
 from farzi.training.fitting import validated
 from farzi.training.tuning import Option, work_of
 
@@ -97,7 +98,7 @@ def best_row_length(
     """Return the length, up to that of `settings`, whose unrefined summary teaches best."""
     best = settings.recipe.context or USUAL_ROW
     if not settings.sized:
-        settings = settings.at_size(sizes_to_try(env.dataset, best, None)[0])
+        settings = settings.at_size(sizes_to_try(env.dataset, best)[-3:][0])
     shorter = [n for n in _SHORTER if n < settings.recipe.row_length(settings.shape)]
 
     def check(length: int) -> Check:

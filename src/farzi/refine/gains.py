@@ -11,6 +11,7 @@ from farzi.models.architecture import Architecture, usual_student
 from farzi.models.factory import ModelFactory
 from farzi.scoring.metrics import METRIC_NAMES
 from farzi.summary.summary import Summary
+from farzi.teachers.teaching import built_in
 from farzi.training.fitting import validated
 from farzi.training.tuning import Option
 
@@ -25,11 +26,6 @@ def mixed_students(
     """Return the model that the user named, or a tied and an untied one, to suit more than one."""
     mix = usual_student(env.dataset.corpus.kind), _UNTIED
     return [named] if named else [built_in(env, each, context) for each in mix]
-
-
-def built_in(env: Environment, shape: Architecture, context: int) -> ModelFactory:
-    """Return one of Farzi's own models, for this data."""
-    return ModelFactory.of(shape, env.dataset.corpus.vocabulary, context, device=env.device)
 
 
 def transfer(

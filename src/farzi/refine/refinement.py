@@ -17,7 +17,6 @@ from farzi.refine.objectives import Objective
 from farzi.runtime.devices import clock, memory_advice, seeded
 from farzi.scoring.metrics import Check, signed
 from farzi.summary.summary import Summary
-from farzi.teachers.ensemble import Ensemble
 from farzi.teachers.knowledge import Knowledge
 from farzi.training.batches import SummaryBatches
 from farzi.training.fitting import validated
@@ -85,7 +84,7 @@ def refine(
     objective: type[Objective],
 ) -> tuple[Summary, History, dict[str, Any]]:
     """Return the refined summary, what happened in the loop, and a record of the gain."""
-    teachers, whole = Ensemble(knowledge.teachers, env.device), settings.whole_trainings
+    teachers, whole = knowledge.ensemble(env.device), settings.whole_trainings
     judges, start = students if whole else students[:1], start.to(env.device)
     # The teachers' predictions have little to give a student that is as good already.
     taught = whole and settings.refinement.targets == "teachers"

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from farzi.distillation.copies import originality
+from farzi.distillation.copies import statement
 from farzi.evaluation.verdict import NAMES, Verdict, cautions
 from farzi.language.hub import without_prefix
 from farzi.models.architecture import is_pretrained
@@ -133,7 +133,7 @@ def find_answer(results: Results, share: float, summaries: Path) -> Answer:
     verdicts = [replace(Verdict(**each), cautions=doubts) for each in stored]
     full = rivals_of(test, chosen)["full"]
     reached, value = bool(checked.share >= share), float(checked[results.metric])
-    return Answer(chosen, full, verdicts, share, reached, originality(manifest), value)
+    return Answer(chosen, full, verdicts, share, reached, statement(manifest), value)
 
 
 def rivals_of(table: pd.DataFrame, summary: Any) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from farzi.jobs.environment import Environment
 from farzi.research.pairs import paired_factors
 from farzi.summary.summary import Summary, fold, unfold
 from farzi.summary.targets import FactoredTargets
-from farzi.teachers.ensemble import Ensemble
 from farzi.teachers.knowledge import Knowledge
 
 _OWN_TOKEN_LOGIT = 1.5  # Added for the real token at each position of a long tied row.
@@ -20,7 +19,7 @@ def paper_start(
     env: Environment, knowledge: Knowledge, settings: Distillation, most_rank: int | None = None
 ) -> Summary:
     """Return the summary that refinement starts from, if it is tied or random."""
-    teachers, size, tokens = Ensemble(knowledge.teachers, env.device), settings.shape, None
+    teachers, size, tokens = knowledge.ensemble(env.device), settings.shape, None
     rank, most = rank_of(settings, most_rank)
     if settings.in_pairs:
         latent, decoder = paired_factors(env.dataset, knowledge, teachers, settings, rank, most)

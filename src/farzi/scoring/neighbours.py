@@ -9,13 +9,13 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor
 
-from farzi.data.dataset import Dataset, Integers, spans
+from farzi.data.dataset import Dataset, Integers
+from farzi.data.pairs import near_pairs
 from farzi.runtime.devices import CPU
 from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import Scores, signed
 
-_DISTANCE, _PAIR_FADING, _HISTORY, _RANK = 8, 0.7, 10, 128
-_CHUNK_EVENTS, _TUNING_TARGETS = 1 << 22, 3000
+_DISTANCE, _HISTORY, _RANK, _TUNING_TARGETS = 8, 10, 128, 3000
 
 
 class Weights(NamedTuple):
@@ -91,11 +91,7 @@ class Neighbours:
 
 
 def _near_pairs(dataset: Dataset) -> sparse.csr_array:
-    shape, starts = (dataset.vocabulary_size,) * 2, dataset.corpus.offsets[:-1]
-    total, tokens = sparse.csr_array(shape, dtype="f4"), dataset.corpus.tokens
-    for chunk in np.array_split(np.arange(len(starts)), dataset.train_events // _CHUNK_EVENTS + 1):
-        for distance in range(1, _DISTANCE + 1):
-            _, index = spans(starts[chunk], np.maximum(dataset.train_end[chunk] - distance, 0))
-            values = np.full(len(index), _PAIR_FADING ** (distance - 1), "f4")
-            total += sparse.csr_array((values, (tokens[index], tokens[index + distance])), shape)
+    total = sparse.csr_array((dataset.vocabulary_size,) * 2, dtype="f4")
+    for _, before, after, weight in near_pairs(dataset, _DISTANCE):
+        total += sparse.csr_array((np.full(len(after), weight, "f4"), (before, after)), total.shape)
     return total

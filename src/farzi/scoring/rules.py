@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from farzi.data.dataset import Dataset, Integers, spans
+from farzi.data.dataset import Integers, spans
+from farzi.data.pairs import transitions
 from farzi.scoring.evaluator import Evaluator
 from farzi.scoring.metrics import Scores, share_of, signed
 
 _SMOOTHINGS = (0.1, 1.0, 10.0, 100.0, 1000.0)
 _CLEAR_LEAD = 1.1
-_SEQUENCES = 200_000  # Their transitions are counted at once.
 
 
 def score_popularity(evaluator: Evaluator) -> Scores:
@@ -72,17 +72,3 @@ class Rules:
             lifted = weights.max(axis=1)[owner] * (1 + 1 / age)
             np.maximum.at(weights, (owner, tokens), lifted.astype(weights.dtype))
         return torch.from_numpy(weights).log_()
-
-
-def transitions(dataset: Dataset) -> tuple[Integers, Integers]:
-    """Return each pair of neighbours `a · vocabulary + b` in the training data, and its count."""
-    corpus, found = dataset.corpus, []
-    for first in range(0, len(dataset.train_end), _SEQUENCES):
-        chunk = slice(first, first + _SEQUENCES)
-        _, index = spans(corpus.offsets[:-1][chunk], np.maximum(dataset.train_end[chunk] - 1, 0))
-        before = corpus.tokens[index].astype(np.int64)
-        pairs = before * dataset.vocabulary_size + corpus.tokens[index + 1]
-        found.append(np.stack(np.unique(pairs, return_counts=True)))
-    pairs, counts = np.concatenate(found, axis=1)
-    pairs, owner = np.unique(pairs, return_inverse=True)
-    return pairs, np.bincount(owner, counts).astype(np.int64)

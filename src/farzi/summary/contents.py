@@ -64,6 +64,7 @@ def contents_of(path: Path) -> dict[str, Any]:
         "vocabulary": summary.vocabulary,
         "special_tokens": summary.special_tokens,
         "recipe": asdict(summary.recipe),
+        "privacy": asdict(summary.manifest.privacy),
         "provenance": summary.provenance,
         "other_metadata": {key: metadata[key] for key in metadata.keys() - _KEYS - in_header},
         "samples": samples,

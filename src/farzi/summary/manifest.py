@@ -1,7 +1,7 @@
 """What a summary says of its making. Nothing in it names the source or tells of one user."""
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from farzi.data.filters import Filters
 from farzi.data.reading import Reading
@@ -74,6 +74,51 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class Spending:
+    """One private release: what it cost, and the Gaussian noise that all its answers add up to."""
+
+    epsilon: float
+    delta: float
+    noise: float
+    selection_delta: float
+    """This much of `delta` went on the chance that one user's own id gets into the file."""
+
+
+@dataclass(frozen=True)
+class Privacy:
+    """How a summary protects its users."""
+
+    mode: Literal["none", "bounded", "differential"] = "none"
+    slack: float | None = None
+    epsilon: float | None = None
+    delta: float | None = None
+    """These are the totals, for a user who is in every release."""
+    releases: list[Spending] = field(default_factory=list)
+    catalogue: bool = False
+    """It is true if the latest release read only the events of a public list of ids."""
+
+    @property
+    def statement(self) -> str:
+        """Say what the mode protects, in a sentence or two."""
+        if self.mode == "differential":
+            count = len(self.releases)
+            returning = f", even for one who is in all its {count} releases" * (count > 1)
+            return (
+                f"It is differentially private for each user, with epsilon {self.epsilon:.3g} and "
+                f"delta {self.delta:.2g}{returning}."
+            )
+        if self.mode == "bounded":
+            return (
+                "Each user's influence on its labels is bounded. It is not private: they can still "
+                "tell who was in the data. For a guarantee, give epsilon (--epsilon)."
+            )
+        return (
+            "One user's influence on it is not bounded. It is not private: it can tell who was in "
+            "the data, and what one user did."
+        )
+
+
+@dataclass(frozen=True)
 class Manifest:
     """A summary's `provenance`, with types. A summary made by hand may lack any of it."""
 
@@ -86,6 +131,7 @@ class Manifest:
     source: SourceSize | None = None
     until: int | None = None
     """This is about when its events end, rounded down so that it is no event's own time."""
+    privacy: Privacy = field(default_factory=Privacy)
     lineage: list[Update] | None = None
     memory: Memory | None = None
     tokenizer: TokenizerIdentity | None = None

@@ -5,14 +5,13 @@ from dataclasses import replace
 
 from farzi.data.dataset import Dataset
 from farzi.jobs.environment import Environment
-from farzi.models.factory import ModelFactory
 from farzi.scoring.metrics import Scores
 from farzi.summary.recipe import Recipe
 from farzi.teachers.defaults import default_recipe
 from farzi.teachers.ensemble import Teacher
 from farzi.teachers.past import Past
 
-_REHEARSALS, _MOST_STEPS = 2.0, 4000
+_REHEARSALS, _MOST_STEPS = 1.0, 4000
 _LOSS = "cross_entropy"
 _CLEAR_NATS = 0.01  # What has faded cannot come back, so fading must clearly help.
 
@@ -22,15 +21,6 @@ def continuing_recipe(dataset: Dataset, past: Past) -> Recipe:
     usual, own = default_recipe(dataset), past.summary.recipe
     needed = _REHEARSALS * own.steps * own.batch_events / usual.batch_events
     return replace(usual, steps=max(usual.steps, min(50 * round(needed / 50), _MOST_STEPS)))
-
-
-def best_kind(models: Sequence[ModelFactory], past: Past) -> ModelFactory:
-    """Return the kind of default teacher that did best last time, or else the likeliest."""
-    manifest = past.whole.manifest
-    ranked = sorted(
-        zip(manifest.teacher_weights, (x.name for x in manifest.teachers), strict=False)
-    )
-    return next((x for _, name in reversed(ranked) for x in models if x.name == name), models[0])
 
 
 def with_chosen_half_life(env: Environment, teachers: Sequence[Teacher], past: Past) -> Past:

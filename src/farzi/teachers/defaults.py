@@ -3,32 +3,52 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from farzi.config.sections import ModelEntry, Teachers
 from farzi.data.dataset import Dataset
+from farzi.data.pairs import transitions
 from farzi.jobs.executor import Executor
 from farzi.models.factory import ModelFactory
 from farzi.scoring.metrics import share_of, signed
-from farzi.scoring.rules import transitions
 from farzi.summary.recipe import Recipe
 from farzi.teachers.ensemble import Teacher
-from farzi.teachers.teaching import train_teachers
+from farzi.teachers.folds import Fold
+from farzi.teachers.past import Past
+from farzi.teachers.starts import LONG_HISTORY, is_sparse
+from farzi.teachers.teaching import built_in, fold_for, teacher_job
+from farzi.training.fitting import Trajectory
 
-_LONGER, _FEWEST_STEPS, _MOST_STEPS = 1.5, 600, 20_000
-_SAMPLED_FROM, _CANDIDATES = 6000, 2048
+_PASSES, _FEWEST_STEPS, _MOST_STEPS, _TOKENS_A_STEP = 6.5, 200, 8000, 16
+_SAMPLED_FROM, _CANDIDATES = 6000, 1024
 _FEW_EVENTS, _FEW_TOKENS = 5000, 256  # Below either, a narrower model does as well.
 _LEAST_DROPOUT, _MOST_DROPOUT, _DROPOUT_PER_UNIQUE = 0.1, 0.6, 0.8
 _TRUST = 15  # A teacher that is 5% behind the best has half its weight.
-_DEEP_EVENTS_A_TOKEN, _DEEP_LENGTH = 40, 10
+_DEEP_EVENTS_A_TOKEN, _DEEP_LENGTH = 100, 10
+_EVENTS_A_WEIGHT, _NARROWEST = 4, 16
+_WIDTH, _NARROW_NATS = 64, 0.02
 
 
 def default_recipe(dataset: Dataset) -> Recipe:
     """Return the default teachers' recipe, whose steps are bounded however large the data is."""
-    usual = Recipe.for_data(dataset.train_events, dataset.vocabulary_size)
-    sampled = _CANDIDATES if dataset.vocabulary_size >= _SAMPLED_FROM else 0
-    wanted = max(_LONGER * usual.steps, min(_FEWEST_STEPS, dataset.train_events / 10))
-    steps = min(50 * round(wanted / 50), _MOST_STEPS)
-    return replace(usual, steps=steps, candidates=usual.candidates or sampled)
+    events, tokens = dataset.train_events, dataset.vocabulary_size
+    usual = Recipe.for_data(events, tokens)
+    if dataset.corpus.kind == "text":
+        sampled = usual.candidates or 2 * _CANDIDATES * (tokens >= _SAMPLED_FROM)
+        return replace(usual, steps=long_steps(dataset), candidates=sampled)
+    passes = _PASSES * events / usual.batch_events
+    wanted = max(min(passes, 0.8 * usual.steps), min(tokens / _TOKENS_A_STEP, 2 * passes))
+    steps = min(max(50 * round(wanted / 50), _FEWEST_STEPS), _MOST_STEPS)
+    sampled = _CANDIDATES * (tokens >= _SAMPLED_FROM)
+    return Recipe(steps, 0.005 if is_sparse(dataset) else 0.01, "short", candidates=sampled)
+
+
+def long_steps(dataset: Dataset) -> int:
+    """Return the steps of a training that is meant to reach its best."""
+    events = dataset.train_events
+    return min(
+        50 * round(max(1.5 * Recipe.for_data(events).steps, min(600, events / 10)) / 50), 20_000
+    )
 
 
 def dropout_for_density(dataset: Dataset, earlier: float = 0) -> float:
@@ -38,45 +58,83 @@ def dropout_for_density(dataset: Dataset, earlier: float = 0) -> float:
 
 
 def default_models(dataset: Dataset, earlier: float = 0) -> list[ModelEntry]:
-    """Return three kinds of teacher, from the one that usually suits such data best.
+    """Return the kinds of teacher that suit such data, which take turns.
 
     A second layer needs both many events for each token, and sequences that are long enough to have
     an order worth learning. Data whose pairs of neighbours mostly recur needs little dropout,
     however few its events are. `earlier` counts the events that a summary stands for.
     """
     events, tokens = dataset.train_events + earlier, dataset.vocabulary_size
-    length = dataset.train_events / int((dataset.train_end > 0).sum())
     narrow = events < _FEW_EVENTS or tokens < _FEW_TOKENS
-    deep = events / tokens >= _DEEP_EVENTS_A_TOKEN and length >= _DEEP_LENGTH and not narrow
+    deep = (
+        events / tokens >= _DEEP_EVENTS_A_TOKEN
+        and dataset.mean_length >= _DEEP_LENGTH
+        and not narrow
+    )
     if (dropout := dropout_for_density(dataset, earlier)) > _LEAST_DROPOUT:
         _, counts = transitions(dataset)
         unique = float((counts == 1).sum() / counts.sum())
         dropout = round(min(dropout, max(_DROPOUT_PER_UNIQUE * unique, _LEAST_DROPOUT)), 2)
-    names = ["fmlp", "cosine", "gru4rec"]
+    names = ["fmlp", "cosine"] if deep else ["cosine"]
     if dataset.corpus.kind == "text":
-        names = ["fmlp", "gru4rec", "transformer"]
-    elif not dataset.masks_seen("auto"):
-        names = ["cosine", "fmlp", "gru4rec"]
+        names = ["fmlp", "gru4rec"]
+    elif dataset.masks_seen("auto"):
+        names = ["cosine", "fmlp"]
     return [
-        ModelEntry(name, 32 if narrow else 64, 2 if deep and name != "gru4rec" else 1, 1, dropout)
+        ModelEntry(
+            name,
+            _WIDTH // 2 if narrow else _WIDTH,
+            2 if deep and name != "gru4rec" else 1,
+            1,
+            dropout,
+        )
         for name in names
     ]
 
 
 def train_default_teachers(
-    executor: Executor, models: Sequence[ModelFactory], recipe: Recipe, settings: Teachers
+    executor: Executor,
+    models: Sequence[ModelFactory],
+    recipe: Recipe,
+    settings: Teachers,
+    past: Past | None,
 ) -> list[Teacher]:
-    """Train one teacher of each of two kinds, and then the rest of `count` by which did better.
+    """Train the kinds in turn. On long histories they are narrow, if that costs 2% or less.
 
-    Those are the better kind again, and every second one the third kind. Where `cosine` did better,
-    order matters too little for a recurrent model to add anything, and they are all of that kind.
+    A wide model has room to learn each long history by heart, which folds do little to hide.
     """
-    (*rivals, third), one = models, replace(settings, count=1)
-    teachers = train_teachers(executor, rivals[: settings.count], recipe, one)
-    best = max(teachers, key=lambda each: signed(each.trajectory.metric, each.trajectory.value))
-    kinds = [best.factory, best.factory if best.name == "cosine" else third]
-    later = [kinds[number % 2] for number in range(settings.count - len(teachers))]
-    return teachers + train_teachers(executor, later, recipe, one, len(teachers))
+    env, numbers = executor.env, range(settings.count)
+
+    def trained(members: Sequence[tuple[int, ModelFactory]]) -> list[Teacher]:
+        jobs = []
+        for number, model in members:
+            rate = recipe.lr * (models[0].architecture.width / model.architecture.width) ** 0.5
+            how: dict[str, Any] = {"past": past and past.rehearsal(env.dataset, number)}
+            how["fold"] = fold_for(env.dataset, settings, Fold(number, settings.count))
+            own = replace(recipe, lr=round(rate, 4))
+            jobs.append(teacher_job(model, own, settings, number, **how))
+        runs = map(Trajectory.from_tree, executor.run(jobs, "teachers"))
+        return [Teacher(model, run) for (_, model), run in zip(members, runs, strict=True)]
+
+    wide = [(number, models[number % len(models)]) for number in numbers]
+    width = min(_narrow_width(env.dataset, past), models[0].architecture.width)
+    if width == models[0].architecture.width or settings.slack == math.inf:
+        return trained(wide)
+    shapes = (
+        replace(x.architecture, width=width, dropout=round(0.6 * x.architecture.dropout, 2))
+        for x in models
+    )
+    narrow = [built_in(env, shape, recipe.context) for shape in shapes]
+    rival, *teachers = trained([wide[0], *((n, narrow[n % len(narrow)]) for n in numbers)])
+    own, other = (env.validation.check(x.model(env.device)).loss for x in (teachers[0], rival))
+    return teachers if own <= other + _NARROW_NATS else [rival, *trained(wide[1:])]
+
+
+def _narrow_width(dataset: Dataset, past: Past | None) -> int:
+    if dataset.corpus.kind == "text" or dataset.simulated or dataset.mean_length < LONG_HISTORY:
+        return _WIDTH
+    events = dataset.train_events + (past.counts.sum() if past else 0)
+    return max(8 * round(events / dataset.vocabulary_size / _EVENTS_A_WEIGHT / 8), _NARROWEST)
 
 
 def weighted(teachers: Sequence[Teacher]) -> list[Teacher]:

@@ -9,12 +9,17 @@ import torch
 from torch import Tensor
 
 from farzi.data.dataset import Integers
-from farzi.losses.logits import Logits, mean_logits
+from farzi.jobs.environment import Environment
+from farzi.losses.ensembles import mean_logits
+from farzi.losses.logits import Logits
 from farzi.models.factory import ModelFactory
 from farzi.models.model import Model
 from farzi.scoring.evaluator import Evaluator
+from farzi.scoring.metrics import share_of
+from farzi.teachers.folds import Fold
 from farzi.training.fitting import Trajectory
 
+_SLACKS, _CAP_TARGETS = (0.0, 0.5, 1.0, 2.0, 3.0), 4000
 _HISTORIES, _LOST_NATS = (4, 6, 8, 12, 16, 25, 32, 50, 100, 200), 0.025
 
 
@@ -47,10 +52,15 @@ class Teacher:
 
 
 class Ensemble:
-    """Teachers as one predictor, which gives the weighted mean of their log-probabilities."""
+    """Teachers as one predictor, which gives the weighted mean of their log-probabilities.
 
-    def __init__(self, teachers: Sequence[Teacher], device: torch.device) -> None:
-        self.teachers, self.device = teachers, device
+    With `slack`, that is capped at so many nats above the least of them.
+    """
+
+    def __init__(
+        self, teachers: Sequence[Teacher], device: torch.device, slack: float | None = None
+    ) -> None:
+        self.teachers, self.device, self._slack = teachers, device, slack
         self.models = [teacher.model(device) for teacher in teachers]
         self._weights = [teacher.weight for teacher in teachers]
         self.context = max(model.context for model in self.models)
@@ -72,7 +82,9 @@ class Ensemble:
         """Score what follows each of `tokens` (sequences, length), or the flat `picks` of them."""
         rows = max(1, self.block_positions // tokens.shape[1]) if picks is None else len(tokens)
         blocks = (
-            mean_logits([model.predict(block, picks) for model in self.models], self._weights)
+            mean_logits(
+                [model.predict(block, picks) for model in self.models], self._weights, self._slack
+            )
             for block in tokens.split(rows)
         )
         first = next(blocks)  # Each block has a table of its own, of which only this one is kept.
@@ -90,3 +102,21 @@ def history_used(ensemble: Ensemble, validation: Evaluator, loss: float) -> int:
         length for length in shorter if validation.check(ensemble.reading(length)).loss <= enough
     )
     return next(good, ensemble.context)
+
+
+def covers_every_user(teachers: Sequence[Teacher]) -> bool:
+    """Tell whether each user was left out by one of the teachers."""
+    folds = {Fold(*each.trajectory.fold) for each in teachers if each.trajectory.fold}
+    return bool(folds) and len(folds) == min(folds).folds
+
+
+def least_slack(teachers: Sequence[Teacher], env: Environment, allowed: float) -> float:
+    """Return the tightest cap that costs at most this share of the validation score."""
+    sample = Evaluator(env.dataset, "validation", env.masked, env.device, _CAP_TARGETS, env.metric)
+    free = sample.check(Ensemble(teachers, env.device)).value
+
+    def affordable(slack: float) -> bool:
+        capped = sample.check(Ensemble(teachers, env.device, slack)).value
+        return not share_of(sample.metric, capped, free) < 1 - allowed
+
+    return next(filter(affordable, _SLACKS[:-1]), _SLACKS[-1])

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import torch
 
 from farzi.data.dataset import Dataset, spans
 from farzi.data.samplers import WindowSampler, training_events
 from farzi.data.vocabulary import Vocabulary
 from farzi.scoring.metrics import Floats
-from farzi.teachers.ensemble import Teacher
+from farzi.teachers.ensemble import Ensemble, Teacher
 from farzi.teachers.past import Past
 
 _LENGTHS = np.array([2, 3, 4, 6, 8, 12, 16, 25, 32, 50])
@@ -70,6 +71,8 @@ class Knowledge:
     statistics: ItemStatistics = field(compare=False)
 
     past: Past | None = field(default=None, compare=False)
+    slack: float | None = None
+    """No label may be more than this many nats above what the least of the teachers says."""
 
     @classmethod
     def of(
@@ -84,6 +87,10 @@ class Knowledge:
     def is_text(self) -> bool:
         """Tell whether the events are words."""
         return self.statistics.latest is None
+
+    def ensemble(self, device: torch.device) -> Ensemble:
+        """Return the teachers as the one predictor that writes and labels."""
+        return Ensemble(self.teachers, device, self.slack)
 
     def narrowed(self, numbers: Sequence[int], checkpoints: bool = False) -> "Knowledge":
         """Keep only these teachers, and only their best weights unless `checkpoints`."""

@@ -35,7 +35,7 @@ class Past:
         tokens = dataset.corpus.vocabulary.tokens_for(old.vocabulary)
         stays = (tokens >= 0) | ("tokenizer" in old.provenance)
         counts, idle = np.zeros(dataset.vocabulary_size), np.zeros(dataset.vocabulary_size, int)
-        counts[tokens[tokens >= 0]] = faded_counts(old)[tokens >= 0]
+        counts[tokens[tokens >= 0]] = faded_counts(old)[tokens >= 0] / dataset.worth
         idle[tokens[tokens >= 0]] = np.minimum(idle_updates(old)[tokens >= 0] + 1, 255)
         idle[np.unique(dataset.corpus.tokens)] = 0
         kept = old if stays.all() else _without(old, torch.from_numpy(stays))

@@ -8,16 +8,20 @@ from itertools import product
 from typing import Any
 
 from farzi.config.sections import Teachers
+from farzi.data.dataset import Dataset
 from farzi.errors import require
 from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor, Job
+from farzi.models.architecture import Architecture
 from farzi.models.factory import ModelFactory
 from farzi.scoring.metrics import METRIC_NAMES
 from farzi.scoring.rules import beats_popularity
 from farzi.summary.recipe import Recipe
 from farzi.teachers.ensemble import Teacher
+from farzi.teachers.folds import Fold, without
 from farzi.teachers.past import Past
-from farzi.training.fitting import Trajectory, fit
+from farzi.teachers.starts import is_sparse, start_from_counts
+from farzi.training.fitting import CHECKS, Trajectory, fit
 from farzi.training.mixing import Rehearsal
 
 _FIRST_SEED = 100_000  # Students' seeds lie below this, so that none starts where a teacher did.
@@ -28,48 +32,44 @@ def train_teachers(
     models: Sequence[ModelFactory],
     recipe: Recipe,
     settings: Teachers,
-    first: int = 0,
     past: Past | None = None,
 ) -> list[Teacher]:
-    """Return `settings.count` teachers of each model in turn, but a trained one just once.
-
-    They are numbered from `first`, and each one's number fixes its seed.
-    """
+    """Return `settings.count` teachers of each model in turn, but a trained one just once."""
     dataset = executor.env.dataset
     brought = [_if_trained(executor, factory, recipe) for factory in models]
     turns = product(range(settings.count), range(len(models)))
-    places = [place for turn, place in turns if turn == 0 or not brought[place]]
-    jobs = [
-        teacher_job(
-            models[place],
-            recipe,
-            settings,
-            number,
-            past.rehearsal(dataset, number) if past else None,
-        )
-        for number, place in enumerate(places, first)
-        if not brought[place]
-    ]
+    places = [(turn, place) for turn, place in turns if turn == 0 or not brought[place]]
+    folds, jobs = settings.count if settings.count > 1 else len(models), []
+    for number, (turn, place) in enumerate(places):
+        fold = fold_for(dataset, settings, Fold(turn if settings.count > 1 else place, folds))
+        rehearsal = past.rehearsal(dataset, number) if past else None
+        if not brought[place]:
+            own = {"past": rehearsal, "fold": None if any(brought) else fold}
+            jobs.append(teacher_job(models[place], recipe, settings, number, **own))
     trained = map(Trajectory.from_tree, executor.run(jobs, "teachers"))
-    return [Teacher(models[place], brought[place] or next(trained)) for place in places]
+    return [Teacher(models[place], brought[place] or next(trained)) for _, place in places]
+
+
+def fold_for(dataset: Dataset, settings: Teachers, fold: Fold) -> Fold | None:
+    """Return the fold, unless no bound is wanted or needed, or teachers or users are too few."""
+    possible = 1 < fold.folds <= (dataset.train_end >= 2).sum()
+    return fold if possible and settings.slack != math.inf and not dataset.simulated else None
 
 
 def teacher_job(
-    factory: ModelFactory,
-    recipe: Recipe,
-    settings: Teachers,
-    number: int,
-    past: Rehearsal | None,
-    keep_all: bool = True,
+    factory: ModelFactory, recipe: Recipe, settings: Teachers, number: int, **how: Any
 ) -> Job:
-    """Return the job that trains one teacher."""
+    """Return the job that trains one teacher, whose number fixes its seed. `_train` takes `how`."""
     seed = _FIRST_SEED + 1000 * settings.seed + number
     # The newest events alone would stop a teacher before it had learnt the old summary.
-    checks = 1 if past else settings.checks
-    call = partial(
-        _train, factory=factory, recipe=recipe, seed=seed, checks=checks, keep_all=keep_all
-    )
-    return Job(partial(call, past=past), f"teacher {number} {factory.name}", factory.parameters)
+    how = {"checks": 1 if how.get("past") else settings.checks or CHECKS} | how
+    call = partial(_train, factory=factory, recipe=recipe, seed=seed, **how)
+    return Job(call, f"teacher {number} {factory.name}", factory.parameters)
+
+
+def built_in(env: Environment, shape: Architecture, context: int) -> ModelFactory:
+    """Return one of Farzi's own models, for this data."""
+    return ModelFactory.of(shape, env.dataset.corpus.vocabulary, context, device=env.device)
 
 
 def as_it_is(env: Environment, factory: ModelFactory, recipe: Recipe) -> Trajectory:
@@ -106,14 +106,22 @@ def _train(
     recipe: Recipe,
     seed: int,
     checks: int,
-    keep_all: bool,
     past: Rehearsal | None,
+    keep_all: bool = True,
+    fold: Fold | None = None,
 ) -> dict[str, Any]:
-    run = fit(env, factory, None, recipe, seed=seed, checks=checks, keep_all=keep_all, past=past)
+    env = replace(env, dataset=without(env.dataset, fold)) if fold else env
+    short = factory.built_in and factory.abilities.tied and recipe.schedule == "short"
+    from_counts = short and (past or is_sparse(env.dataset))
+    old = past.summary if past and not past.summary.top else None
+    start = partial(start_from_counts, dataset=env.dataset, old=old, seed=seed)
+    how: dict[str, Any] = {"seed": seed, "checks": checks, "keep_all": keep_all, "past": past}
+    run = fit(env, factory, None, recipe, prepare=start if from_counts else None, **how)
     require(
         math.isfinite(run.value)
         and all(weight.isfinite().all() for weight in run.checkpoints[run.best].values()),
         f"The teacher {factory.name} diverged at a learning rate of {recipe.lr:g}. Lower "
         "teachers.recipe.lr, or train it yourself and give it as the teacher.",
     )
-    return replace(run if keep_all else run.keeping(run.best), recipe=recipe).as_tree()
+    run = run if keep_all else run.keeping(run.best)
+    return replace(run, recipe=recipe, fold=[*(fold or ())]).as_tree()

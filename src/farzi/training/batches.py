@@ -87,7 +87,7 @@ class RealBatches(Batches):
         pool = training_inputs(dataset)
         self.data, self.context = {}, min(recipe.context, int(pool.counts.max()))
         self._corpus, self._device, self._left = dataset.corpus, device, layout.padding == "left"
-        self._windows = WindowSampler(pool, self.context)
+        self._windows = WindowSampler(pool, self.context, dataset.weights)
         length = self._windows.mean_length
         self._rows = max(1, round(min(recipe.batch_events, pool.counts.sum()) / length))
         self.positions = float(self._rows * length)

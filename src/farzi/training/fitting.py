@@ -1,7 +1,7 @@
 """Training a fresh model to the end of its recipe, with checks on the validation data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +47,8 @@ class Trajectory:
     """This is the validation metric at each checkpoint but the first."""
     seconds: float
     """This is the time spent on training, without the checks."""
+    fold: Sequence[int] = ()
+    """A teacher left out this fold of the users, of so many."""
 
     @cached_property
     def digest(self) -> str:
@@ -106,12 +108,13 @@ def fit(
     checks: int,
     keep_all: bool = False,
     past: Rehearsal | None = None,
+    prepare: Callable[[Model], None] | None = None,
 ) -> Trajectory:
     """Train a fresh model on a summary alone, or on the training events if there is none.
 
     Checks are closer together at the start, where a model trained on a small sample is at its best.
     Only the best checkpoint and the last are kept, unless `keep_all`. With `past`, an earlier
-    summary is rehearsed beside the events.
+    summary is rehearsed beside the events. `prepare` may change the fresh weights.
     """
     snapshot, device, validation = env.snapshot, env.device, env.validation
     recipe = replace(recipe, context=factory.context(recipe.context))
@@ -124,6 +127,8 @@ def fit(
         else:
             batches = batches_of(summary, env.dataset, *fed)
         model = factory.build(batches.context, seed, device, recipe.dropout_scale)
+        if prepare:
+            prepare(model)
         trainer = Trainer(model, batches, recipe, seed)
         described = factory.architecture, recipe, batches.context, seed, steps
         start = model.state_dict() if keep_all else {}

@@ -31,6 +31,7 @@ _PLUMBING = {
 }
 """These decide how a stage runs, and not what it computes."""
 _UPDATES = "farzi.loading.updates"  # It reaches the models' code, and runs for an update alone.
+_PRIVATE = ["farzi.loading.private", "farzi.privacy.gate"]
 _RESOURCES = {
     "farzi.report.templates": "report/base.html",
     "farzi.report.lineage": "report/lineage.html",
@@ -45,8 +46,9 @@ def fingerprint(workspace: Workspace, config: Config, stage: str) -> str:
     modules = imported_by(f"farzi.tasks.{stage}")
     if stage in STAGES_WITH_JOBS:  # Their data reaches them through the stage.
         modules |= imported_by("farzi.data.store")
-    if stage == "ingest" and config.ingest.continues:
-        modules = modules.union([_UPDATES], *map(imported_by, _parse(_path_of(_UPDATES))[1]))
+    lazy = [_UPDATES] * bool(config.ingest.continues) + _PRIVATE * bool(config.ingest.epsilon)
+    for name in lazy if stage == "ingest" else ():
+        modules = modules.union([name], *map(imported_by, _parse(_path_of(name))[1]))
     parts = {name: _parse(_path_of(name))[0] for name in sorted(modules)}
     for name in sorted(modules & _RESOURCES.keys()):
         for path in sorted(_PACKAGE.glob(_RESOURCES[name])):
@@ -59,7 +61,12 @@ def fingerprint(workspace: Workspace, config: Config, stage: str) -> str:
     if stage == "ingest":
         paths = input_paths(workspace, config.ingest.source, config.ingest.path)
         parts["input"] = _files_digest(paths)
-        for name in filter(None, [config.ingest.reading.exclude_users, config.ingest.continues]):
+        files = (
+            config.ingest.reading.exclude_users,
+            config.ingest.continues,
+            config.ingest.catalogue,
+        )
+        for name in (each for each in files if isinstance(each, str)):
             parts["input"] = settings_digest(
                 [parts["input"], _files_digest([workspace.user_path(name)])]
             )
@@ -73,6 +80,7 @@ def fingerprint(workspace: Workspace, config: Config, stage: str) -> str:
         parts["samples"] = settings_digest(as_tree(config.subsample))
     if stage in STAGES_WITH_JOBS:
         parts["mask_seen"] = settings_digest(config.evaluate.mask_seen)
+        parts["slack"] = settings_digest(config.teachers.slack)
         if old := config.ingest.continues:
             read = _files_digest([workspace.user_path(old)])
             parts["past"] = settings_digest([read, config.ingest.half_life])

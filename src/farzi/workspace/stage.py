@@ -48,11 +48,14 @@ class Stage:
 
         from farzi.jobs.executor import Cluster, Executor
 
-        runtime, dataset, cluster = self.config.runtime, load_cut(self.workspace), None
+        private = bool(self.config.ingest.epsilon) and self.name in ("teachers", "distill")
+        runtime, dataset, cluster = self.config.runtime, load_cut(self.workspace, private), None
         if self.cluster:
             if runtime.device.startswith("cuda") and not runtime.gpus:
                 say("Warning: runtime.gpus is 0, so Ray runs the jobs on CPUs. Set it to 1.")
-            load = partial(_on_a_node, self.workspace, dataset.digest, runtime.threads or 1)
+            load = partial(
+                _on_a_node, self.workspace, private, dataset.digest, runtime.threads or 1
+            )
             device = torch.device("cuda" if runtime.gpus else "cpu")
             cluster = Cluster(partial(self.cluster, self), device, load)
         self.tracker.log(tags={"data_hash": dataset.digest})
@@ -68,19 +71,21 @@ class Stage:
         return self.workspace.state / "snapshots" / stage
 
 
-def load_cut(workspace: Workspace) -> Dataset:
-    """Read the ingested data, as the `subsample` stage cut it."""
+def load_cut(workspace: Workspace, private: bool = False) -> Dataset:
+    """Read the ingested data, as the `subsample` stage cut it, or its `private` stand-in."""
     from farzi.data.store import load_dataset
 
+    if private:
+        return load_dataset(workspace.data("ingested/simulated"))
     return load_dataset(workspace.data("ingested"), workspace.data("cut"))
 
 
 @lru_cache(maxsize=1)
-def _on_a_node(workspace: Workspace, digest: str, threads: int) -> Dataset:
+def _on_a_node(workspace: Workspace, private: bool, digest: str, threads: int) -> Dataset:
     """Set a cluster's worker up. `digest` keeps one that lives on from using earlier data."""
     import torch
 
     torch.set_num_threads(threads)
     os.chdir(workspace.home.root)
     sys.path.append(str(workspace.home.root))  # The user's own models may lie there.
-    return load_cut(workspace)
+    return load_cut(workspace, private)

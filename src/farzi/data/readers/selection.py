@@ -40,12 +40,17 @@ def excluded_users(reading: Reading) -> pa.Array | None:
         "The summary was made without some users. Give their list again as exclude_users "
         "(--exclude-users), or an empty file if there is nobody to leave out.",
     )
+    return pa.array(read_list(path, "user"), pa.string())
+
+
+def read_list(path: str, what: str) -> list[str]:
+    """Read a file that has one id a line."""
     lines = read_small_file(Path(path).expanduser()).splitlines()
     rows = [
         [*filter(None, map(str.strip, row))] for row in csv.reader(lines, skipinitialspace=True)
     ]
     require(
         all(len(row) <= 1 and not {*"\t;"} & {*"".join(row)} for row in rows),
-        f"{path} has several fields on a line. List one user a line, and nothing else.",
+        f"{path} has several fields on a line. List one {what} a line, and nothing else.",
     )
-    return pa.array([row[0] for row in rows if row], pa.string())
+    return [row[0] for row in rows if row]
