@@ -11,7 +11,8 @@ from typing import NamedTuple
 from farzi.config.distillation import Distillation
 from farzi.config.tree import Config
 from farzi.data.sizes import Size
-from farzi.distillation.labels import DENSE_ELEMENTS, DENSE_WIDTH
+from farzi.distillation.labels import DENSE_WIDTH
+from farzi.distillation.polishing import DENSE_ELEMENTS
 from farzi.errors import require
 from farzi.jobs.executor import Executor
 from farzi.jobs.pool import share_cores

@@ -138,7 +138,9 @@ def measure_teachers(executor: Executor, drafts: Sequence[Draft], slack: float |
         scores = {"masked": env.masked, env.validation.metric: value}
         draft.manifest = replace(draft.manifest, teachers_validation=scores)
         draft.knowledge = replace(draft.knowledge, slack=cap)
-        draft.settings = draft.settings.in_rows(length) if length else draft.settings
+        draft.settings = (
+            draft.settings.in_rows(max(length, _SHORTEST_ROW)) if length else draft.settings
+        )
 
 
 def write_starts(executor: Executor, drafts: Sequence[Draft], judge: ModelFactory) -> None:
@@ -170,8 +172,8 @@ def _measured(
     env: Environment, teachers: Sequence[Teacher], rows: bool
 ) -> tuple[float, int | None]:
     ensemble = Ensemble(teachers, env.device)
-    value, loss = env.validation.check(ensemble)
-    return value, max(_SHORTEST_ROW, history_used(ensemble, env.validation, loss)) if rows else None
+    whole = env.validation.check(ensemble)
+    return whole.value, history_used(ensemble, env.validation, whole) if rows else None
 
 
 def _slack(

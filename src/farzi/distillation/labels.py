@@ -1,6 +1,5 @@
 """A summary's targets: the teachers' predictions, factored into `latent` and `decoder`."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -8,11 +7,9 @@ import torch
 from torch import Tensor
 
 from farzi.config.distillation import USUAL_RANK, Distillation
-from farzi.losses import precision
+from farzi.distillation.polishing import DENSE_ELEMENTS, polished
 from farzi.losses.ensembles import CappedLogits
-from farzi.losses.head import cross_entropy
-from farzi.losses.kernels import block_rows
-from farzi.losses.logits import LinearLogits, Logits
+from farzi.losses.logits import LinearLogits
 from farzi.models.model import Predictor
 from farzi.runtime.devices import seeded
 from farzi.summary.summary import fold, unfold
@@ -22,9 +19,6 @@ from farzi.summary.targets import FactoredTargets
 _AUTO_ERROR = 0.02  # what `rank: auto` allows
 _NEGLIGIBLE_ERROR = 0.005
 
-_POLISH_STEPS, _POLISH_LR = 60, 0.05
-_BATCH_STEPS, _BATCH_LR, _BATCH_POSITIONS = 120, 0.03, 1024
-DENSE_ELEMENTS = 1 << 26  # No more probabilities than this are held at once.
 DENSE_WIDTH = 256
 _SAMPLE_POSITIONS, _BLOCK_POSITIONS = 256, 8192
 
@@ -120,67 +114,10 @@ def factor(
     if errors[rank:].sum() < _NEGLIGIBLE_ERROR and not capped:
         return latent, decoder
     wanted = replace(capped, states=hidden) if capped else LinearLogits(hidden, None, embedding)
-    whole = len(hidden) * len(embedding) <= DENSE_ELEMENTS
-    return (_polished if whole else _polished_in_batches)(latent, decoder, wanted)
+    return polished(latent, decoder, wanted, share.float())
 
 
 def _sample(positions: Tensor) -> Tensor:
     """Draw a few hundred positions. Even steps could always fall on the same place in a row."""
     order = torch.randperm(len(positions), generator=torch.Generator().manual_seed(0))
     return positions[order[:_SAMPLE_POSITIONS].to(positions.device)]
-
-
-def _polished(latent: Tensor, decoder: Tensor, wanted: Logits) -> tuple[Tensor, Tensor]:
-    """Lower the cross-entropy itself, of which the SVD's error is only an estimate."""
-    rows, columns = (x.contiguous().clone().requires_grad_() for x in (latent, decoder.T))
-    targets = _chances(wanted)
-    weight = rows.new_full((len(rows),), 1 / len(rows))
-    descend(
-        [rows, columns],
-        lambda: cross_entropy(rows, columns, targets, weight),
-        _POLISH_STEPS,
-        _POLISH_LR,
-    )
-    return rows.detach(), columns.detach().T.contiguous()
-
-
-def _polished_in_batches(latent: Tensor, decoder: Tensor, wanted: Logits) -> tuple[Tensor, Tensor]:
-    """Polish where the positions are too many to visit often.
-
-    All of `latent` moves by one linear map of `hidden`, so a batch teaches the other positions too.
-    """
-    hidden, columns = wanted.states, decoder.T.contiguous().clone().requires_grad_()
-    change = hidden.new_zeros(hidden.shape[1], latent.shape[1]).requires_grad_()
-    inputs = hidden / hidden.square().mean(dim=0).sqrt().clamp_min(1e-6)
-    inputs /= 2 * hidden.shape[1] ** 0.5
-    weight = hidden.new_full((_BATCH_POSITIONS,), 1 / _BATCH_POSITIONS)
-    generator = torch.Generator().manual_seed(0)
-
-    def loss() -> Tensor:
-        batch = torch.randint(len(hidden), weight.shape, generator=generator).to(hidden.device)
-        rows = latent[batch] + inputs[batch] @ change
-        return cross_entropy(rows, columns, _chances(wanted.at(batch)), weight)
-
-    descend([change, columns], loss, _BATCH_STEPS, _BATCH_LR)
-    return latent + inputs @ change.detach(), columns.detach().T.contiguous()
-
-
-def _chances(logits: Logits) -> Tensor:
-    """Work in blocks that stay in the processor's cache."""
-    count, width = len(logits.states), logits.width
-    chances, size = logits.states.new_empty(count, width), block_rows(width, logits.states.device)
-    for rows in (slice(first, first + size) for first in range(0, count, size)):
-        torch.softmax(logits.at(rows).dense(), 1, out=chances[rows])
-    return chances
-
-
-@torch.enable_grad()
-def descend(tensors: list[Tensor], loss: Callable[[], Tensor], steps: int, lr: float) -> None:
-    """Lower `loss` with Adam, in place, at a rate that falls to zero over the second half."""
-    optimizer = torch.optim.Adam(tensors, betas=(0.9, 0.99), eps=1e-12)
-    for step in range(steps):
-        optimizer.param_groups[0]["lr"] = lr * min(1, 2 * (1 - step / steps))
-        optimizer.zero_grad()
-        with precision.training(steps):
-            loss().backward()
-        optimizer.step()

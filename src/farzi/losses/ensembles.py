@@ -30,10 +30,11 @@ class CappedLogits(Logits):
     def dense(self) -> Tensor:
         """Multiply each model's factors out, and combine them."""
         parts = self.states.split([len(table) for table in self.tables], dim=1)
-        logits = (
-            product(x.contiguous(), table) for x, table in zip(parts, self.tables, strict=True)
-        )
-        return _combined(logits, self.shares, self.slack)
+        index, offset, _ = self.columns or (slice(None), None, 0)
+        pairs = zip(parts, self.tables, strict=True)
+        logits = (product(part.contiguous(), table.T[index].T) for part, table in pairs)
+        shifted = logits if offset is None else (each.add_(offset) for each in logits)
+        return _combined(shifted, self.shares, self.slack)
 
     def uncapped(self) -> LinearLogits:
         """Return the mean alone, which is a product."""

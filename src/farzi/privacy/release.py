@@ -27,7 +27,7 @@ LENGTHS = np.array([2, 3, 4, 6, 8, 12, 16, 32, 64, 128, LATEST])
 
 # These are shares of the budget, and the descent has the rest.
 _HABIT_SHARE, _ITEM_SHARE, _SELECTION_SHARE = 0.01, 0.08, 0.4
-_STEPS, _RATE, _FIRST_LENGTH, _SHARPNESS, _DOUBT = 15, 0.6, 0.4, 10.0, 1.25
+_STEPS, _RATE, _FIRST_LENGTH, _SHARPNESS, _DOUBT = 15, 0.6, 0.4, 10.0, 0.75
 _WIDTHS, _CANDIDATES, _MOST_EVENTS = (24, 64), 4096, 4_000_000
 
 

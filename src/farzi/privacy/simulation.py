@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from farzi.data.dataset import Corpus
 from farzi.privacy.release import LENGTHS, REPEAT_PLACES, Release
 
-_EVENTS_A_TOKEN, _FEWEST_EVENTS, _MOST_EVENTS, _LONGEST = 60, 5000, 400_000, 50
-_FADING = 0.75
+_EVENTS_A_TOKEN, _FEWEST_EVENTS, _MOST_EVENTS, _LONGEST = 100, 5000, 300_000, 50
+_FADING, _SHARPER = 0.75, 1.3  # A mean of places is shorter than each of them.
 
 
 def simulated(release: Release) -> Corpus:
@@ -25,7 +25,7 @@ def simulated(release: Release) -> Corpus:
     for place in range(1, lengths[0]):
         count, fading = (lengths > place).sum(), _shares(_FADING ** np.arange(place)[::-1])
         history = torch.from_numpy(rows[:count, :place])
-        states = torch.from_numpy(fading).float() @ release.places[history]
+        states = _SHARPER * torch.from_numpy(fading).float() @ release.places[history]
         new = [
             tokens[
                 (x.cumsum(1) < torch.from_numpy(random.random((len(x), 1)))).sum(1) % len(tokens)

@@ -16,7 +16,8 @@ from farzi.config.distillation import Distillation
 from farzi.data.dataset import Dataset, Integers, spans
 from farzi.data.samplers import Windows, WindowSampler, training_inputs
 from farzi.distillation.inputs import token_quotas
-from farzi.distillation.labels import as_product, descend, factor
+from farzi.distillation.labels import as_product, factor
+from farzi.distillation.polishing import descend
 from farzi.losses.head import cross_entropy
 from farzi.losses.kernels import Factors
 from farzi.losses.logits import DenseLogits

@@ -19,7 +19,8 @@ from farzi.teachers.starts import LONG_HISTORY, is_sparse
 from farzi.teachers.teaching import built_in, fold_for, teacher_job
 from farzi.training.fitting import Trajectory
 
-_PASSES, _FEWEST_STEPS, _MOST_STEPS, _TOKENS_A_STEP = 6.5, 200, 8000, 16
+_PASSES, _FEWEST_STEPS, _MOST_STEPS = 6.5, 200, 8000
+_TOKENS_A_STEP, _MOST_FOR_TOKENS = 8, 3000  # Rare items need more passes to find their places.
 _SAMPLED_FROM, _CANDIDATES = 6000, 1024
 _FEW_EVENTS, _FEW_TOKENS = 5000, 256  # Below either, a narrower model does as well.
 _LEAST_DROPOUT, _MOST_DROPOUT, _DROPOUT_PER_UNIQUE = 0.1, 0.6, 0.8
@@ -37,7 +38,9 @@ def default_recipe(dataset: Dataset) -> Recipe:
         sampled = usual.candidates or 2 * _CANDIDATES * (tokens >= _SAMPLED_FROM)
         return replace(usual, steps=long_steps(dataset), candidates=sampled)
     passes = _PASSES * events / usual.batch_events
-    wanted = max(min(passes, 0.8 * usual.steps), min(tokens / _TOKENS_A_STEP, 2 * passes))
+    wanted = max(
+        min(passes, 0.8 * usual.steps), min(tokens / _TOKENS_A_STEP, 2.5 * passes, _MOST_FOR_TOKENS)
+    )
     steps = min(max(50 * round(wanted / 50), _FEWEST_STEPS), _MOST_STEPS)
     sampled = _CANDIDATES * (tokens >= _SAMPLED_FROM)
     return Recipe(steps, 0.005 if is_sparse(dataset) else 0.01, "short", candidates=sampled)

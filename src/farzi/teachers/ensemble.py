@@ -15,12 +15,12 @@ from farzi.losses.logits import Logits
 from farzi.models.factory import ModelFactory
 from farzi.models.model import Model
 from farzi.scoring.evaluator import Evaluator
-from farzi.scoring.metrics import share_of
+from farzi.scoring.metrics import Check, share_of
 from farzi.teachers.folds import Fold
 from farzi.training.fitting import Trajectory
 
 _SLACKS, _CAP_TARGETS = (0.0, 0.5, 1.0, 2.0, 3.0), 4000
-_HISTORIES, _LOST_NATS = (4, 6, 8, 12, 16, 25, 32, 50, 100, 200), 0.025
+_HISTORIES, _LOST_NATS, _LOST_SHARE = (4, 6, 8, 12, 16, 25, 32, 50, 100, 200), 0.025, 0.01
 
 
 @dataclass(frozen=True)
@@ -91,17 +91,16 @@ class Ensemble:
         return replace(first, states=torch.cat([first.states, *(each.states for each in blocks)]))
 
 
-def history_used(ensemble: Ensemble, validation: Evaluator, loss: float) -> int:
-    """Return the fewest events from which the teachers predict about as well as from all.
+def history_used(ensemble: Ensemble, validation: Evaluator, whole: Check) -> int:
+    """Return the fewest events from which the teachers predict about as well as from all."""
 
-    `loss` is their validation cross-entropy from all, which varies far less than their ranks do.
-    """
-    enough = loss + _LOST_NATS
-    shorter = (length for length in _HISTORIES if length < ensemble.context)
-    good = (
-        length for length in shorter if validation.check(ensemble.reading(length)).loss <= enough
-    )
-    return next(good, ensemble.context)
+    def enough(length: int) -> bool:
+        value, loss = validation.check(ensemble.reading(length))
+        lost = 1 - share_of(validation.metric, value, whole.value)
+        ranks_well = validation.metric == "perplexity" or not lost > _LOST_SHARE
+        return loss <= whole.loss + _LOST_NATS and ranks_well
+
+    return next(filter(enough, (x for x in _HISTORIES if x < ensemble.context)), ensemble.context)
 
 
 def covers_every_user(teachers: Sequence[Teacher]) -> bool:

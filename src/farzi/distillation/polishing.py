@@ -1,0 +1,103 @@
+"""Fitting a summary's factors to its teachers' distributions, which an SVD only comes near.
+
+Under a cap this also takes out what the cap removed, since the SVD is of the teachers' plain mean.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from farzi.losses import precision
+from farzi.losses.ensembles import CappedLogits
+from farzi.losses.kernels import block_rows
+from farzi.losses.logits import LinearLogits, Logits
+from farzi.losses.precision import product
+from farzi.losses.sampled import Candidates, CandidateSampler
+from farzi.runtime.devices import to_device
+
+DENSE_ELEMENTS = 1 << 26  # No more probabilities than this are held at once.
+_STEPS, _LR = 60, 0.05
+_BATCH_STEPS, _BATCH_LR, _BATCH_POSITIONS = 120, 0.01, 1024
+_ROW_STEPS, _ROW_LR, _ROW_POSITIONS, _ROW_GAIN = 10, 0.06, 256, 0.05
+_SAMPLED_FROM, _CANDIDATES, _LIKELIEST = 6000, 1024, 8
+
+
+def polished(
+    latent: Tensor, decoder: Tensor, wanted: Logits, shares: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Lower the cross-entropy of `latent @ decoder` for `wanted`, whose mean is about `shares`."""
+    rows, columns = (x.contiguous().clone().requires_grad_() for x in (latent, decoder.T))
+    if len(rows) * len(columns) <= DENSE_ELEMENTS:
+        descend([rows, columns], _Fit.of(rows, columns, wanted, None).loss, _STEPS, _LR)
+        return rows.detach(), columns.detach().T.contiguous()
+    sampler, random = CandidateSampler(shares + 1e-12, _CANDIDATES), np.random.default_rng(0)
+
+    def fit_of(own: Tensor, table: Tensor, positions: Tensor | slice) -> _Fit:
+        candidates = None
+        if len(table) >= _SAMPLED_FROM:
+            blocks = own.detach().split(block_rows(len(table), own.device))
+            tops = [product(x, table.detach().T).topk(_LIKELIEST).indices for x in blocks]
+            candidates = sampler.draw(random).including(torch.cat(tops).ravel())
+        return _Fit.of(own, table, wanted.at(positions), candidates)
+
+    # The positions are too many to visit often. So they all move by one linear map of the teachers'
+    # states, through which a batch teaches the others too.
+    states = wanted.states / wanted.states.square().mean(dim=0).sqrt().clamp_min(1e-6)
+    states /= 2 * states.shape[1] ** 0.5
+    change = states.new_zeros(states.shape[1], latent.shape[1]).requires_grad_()
+
+    def batch_loss() -> Tensor:
+        batch = to_device(random.integers(len(latent), size=_BATCH_POSITIONS), latent.device)
+        return fit_of(latent[batch] + states[batch] @ change, columns, batch).loss()
+
+    descend([change, columns], batch_loss, _BATCH_STEPS, _BATCH_LR)
+    latent, columns = latent + states @ change.detach(), columns.detach()
+    # A cap bites at single positions, so these then move by themselves. Each costs bytes.
+    for first in range(0, len(latent), _ROW_POSITIONS) if isinstance(wanted, CappedLogits) else ():
+        block = slice(first, first + _ROW_POSITIONS)
+        rows = latent[block].clone().requires_grad_()
+        before = (fit := fit_of(rows, columns, block)).each_loss()
+        descend([rows], fit.loss, _ROW_STEPS, _ROW_LR)
+        worth = (before - fit.each_loss() > _ROW_GAIN)[:, None]
+        latent[block] = torch.where(worth, rows.detach(), latent[block])
+    return latent, columns.T.contiguous()
+
+
+class _Fit(NamedTuple):
+    """Some positions' factors, and the distributions that they are to give."""
+
+    own: LinearLogits
+    targets: Tensor
+
+    @classmethod
+    def of(cls, rows: Tensor, columns: Tensor, wanted: Logits, among: Candidates | None) -> "_Fit":
+        own = LinearLogits(rows, None, columns)
+        own, wanted = (own.among(among), wanted.among(among)) if among else (own, wanted)
+        size = block_rows(wanted.width, rows.device)  # A block stays in the processor's cache.
+        targets = rows.new_empty(len(rows), wanted.width)
+        for block in (slice(first, first + size) for first in range(0, len(rows), size)):
+            torch.softmax(wanted.at(block).dense(), 1, out=targets[block])
+        return cls(own, targets)
+
+    def loss(self) -> Tensor:
+        count = len(self.targets)
+        return self.own.cross_entropy(self.targets, self.targets.new_full((count,), 1 / count))
+
+    @torch.no_grad()
+    def each_loss(self) -> Tensor:
+        return -(self.own.dense().log_softmax(dim=1) * self.targets).sum(dim=1)
+
+
+@torch.enable_grad()
+def descend(tensors: list[Tensor], loss: Callable[[], Tensor], steps: int, lr: float) -> None:
+    """Lower `loss` with Adam, in place, at a rate that falls to zero over the second half."""
+    optimizer = torch.optim.Adam(tensors, betas=(0.9, 0.99), eps=1e-12, fused=True)
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = lr * min(1, 2 * (1 - step / steps))
+        optimizer.zero_grad()
+        with precision.training(precision.FEWEST_STEPS):  # Rounding is far below a target's error.
+            loss().backward()
+        optimizer.step()
