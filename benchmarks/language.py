@@ -10,7 +10,7 @@ import sys
 import farzi
 from benchmarks.logs import Log
 from benchmarks.machine import RESULTS
-from benchmarks.quality import SEEDS
+from benchmarks.students import SEEDS
 from farzi.runtime.files import write_json
 
 TEXTS = {

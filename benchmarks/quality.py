@@ -17,7 +17,8 @@ import pandas as pd
 import farzi
 from benchmarks.logs import LOGS, WORK
 from benchmarks.machine import RESULTS
-from farzi.config.sections import Evaluate, Student
+from benchmarks.students import METRIC, SEEDS, STUDENTS
+from farzi.config.sections import Evaluate
 from farzi.config.tree import Config
 from farzi.evaluation.baselines import Subject, baselines_of, full_data_subject, summary_subject
 from farzi.evaluation.comparison import Trial, train_students
@@ -29,12 +30,7 @@ from farzi.runtime.progress import silent
 from farzi.teachers.defaults import dropout_for_density
 from farzi.training.tuning import Option
 
-METRIC, SEEDS, _CHECKS = "ndcg_at_100", (0, 1, 2), 4
-STUDENTS = {
-    "gru": Student("gru", 64, 1, 1),
-    "transformer": Student("untied-transformer", 64, 1, 2),
-    "tied": Student("sasrec", 32, 1, 1),
-}
+_CHECKS = 4
 
 
 class Case(NamedTuple):

@@ -11,6 +11,7 @@ from benchmarks.language import TEXTS
 from benchmarks.logs import LOGS
 from benchmarks.machine import RESULTS
 from benchmarks.paper import METHODS, PUBLISHED
+from benchmarks.privacy import CASES
 from benchmarks.problem import Shape
 from farzi.privacy.attacks import table_cells
 from farzi.report.templates import in_bytes
@@ -136,11 +137,43 @@ def short() -> Rows:
         yield [title, _spread(tied[subject]["test"]), _share(tied, subject), cost]
 
 
+def _mode(name: str) -> str:
+    return {"unbounded": "`--slack inf`", "bounded": "Default"}.get(name, f"`--epsilon {name}`")
+
+
+def _modes() -> Iterator[tuple[str, Record]]:
+    return _records("privacy", {name: log.title for name, (log, _) in CASES.items()})
+
+
+def protection() -> Rows:
+    """Yield what an attacker with one reference finds in each mode."""
+    yield ["Log", "Mode", "AUC", "Members found", "Odd runs completed", "Odd histories found"]
+    for title, record in _modes():
+        for mode, audit in ((x, record[x].get("audit")) for x in record if x != "rule"):
+            if audit:
+                auc, rate = audit["attacks"]["labels"]["one_reference"].values()
+                runs, histories = audit["planted"].values()
+                done = f"{runs['completed']} of {runs['planted']} ({runs['not_planted']})"
+                found = f"{histories['found']} of {histories['planted']}"
+                yield [title, _mode(mode), f"{auc:.2f}", f"{rate:.0%}", done, found]
+
+
+def prices() -> Rows:
+    """Yield the GRU's score in each mode."""
+    modes = "unbounded", "bounded", "8", "2", "1"
+    yield ["Log", *map(_mode, modes), "Repeats and popularity"]
+    for title, record in _modes():
+        scores = (f"{record[x]['gru']:.1f}" if x in record else "" for x in modes)
+        yield [title, *scores, f"{record['rule']:.1f}"]
+
+
 def audits() -> Rows:
-    """Yield each attack on each audited log."""
-    yield ["Log", "Attack on", "AUC", "Members found at 1% false positives"]
-    for title, record in _records("leaks", _LOGS):
-        yield from ([title, name, *table_cells(x)] for name, x in record["attacks"].items())
+    """Yield each attack on each audited default summary."""
+    yield ["Log", "Attack on", "AUC", "Found at 1% false positives", "At 0.1%"]
+    for title, record in _modes():
+        for name, each in record["bounded"].get("audit", {}).get("attacks", {}).items():
+            rate = each["rate_at_one_in_1000"]
+            yield [title, name, *table_cells(each), "" if rate is None else f"{rate:.1%}"]
 
 
 def language() -> Rows:
@@ -180,6 +213,7 @@ def engine() -> Rows:
 
 PAGES = {
     "../README.md": [headline, files],
+    "privacy.md": [protection, prices],
     "results.md": [
         students,
         rivals,

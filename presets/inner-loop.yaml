@@ -1,6 +1,6 @@
 # The paper's figure 5: the inner optimiser, and the number of inner steps that are differentiated.
 subsample: {baselines: []}
-teachers: {models: [{name: sasrec}]}
+teachers: {slack: .inf, models: [{name: sasrec}]}
 distill:
   inputs: real
   summaries:

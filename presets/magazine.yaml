@@ -5,6 +5,7 @@ ingest:
   reading: {keep_duplicates: true}
   filters: {min_length: 3, min_users: 1}
 teachers:
+  slack: .inf
   models: [{name: sasrec, dropout: 0.5}]
   recipe: &real {steps: 400, weight_decay: 1.0, batch_events: 400, context: 10}
 distill:

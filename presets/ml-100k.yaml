@@ -1,5 +1,6 @@
 # MovieLens-100k at the paper's sizes: the labelled form, and both forms at the paper's rank of 8.
 teachers:
+  slack: .inf
   models: [{name: sasrec}]
   recipe: &real {steps: 2500}
 distill:

@@ -2,6 +2,7 @@
 # form are better without dropout; the tied form and the samples keep it.
 ingest: {source: ml-1m}
 teachers:
+  slack: .inf
   models: [{name: sasrec, dropout: 0.1}]
   recipe: &real {steps: 5000, weight_decay: 0.03, dropout_scale: 0.0}
 distill:

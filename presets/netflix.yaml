@@ -2,6 +2,7 @@
 # FOLDER holds only mv_*.txt or combined_data_*.txt files. This is sized for a GPU.
 ingest: {source: netflix, split: {method: last-event}}
 teachers:
+  slack: .inf
   models: [{name: sasrec}]
   recipe: &real {steps: 50000, batch_events: 12800, weight_decay: 0.01}
 distill:

@@ -3,6 +3,7 @@ ingest:
   source: ptb
   filters: {min_users: 1}
 teachers:
+  slack: .inf
   count: 1
   models:
     - {name: gru4rec, width: 192, dropout: 0.25}

@@ -3,6 +3,7 @@ ingest:
   source: ptb
   filters: {max_vocabulary: 2000, min_users: 1}
 teachers:
+  slack: .inf
   count: 2
   models: [{name: transformer, dropout: 0.0}]
   recipe: &real {steps: 2500, weight_decay: 0.03}

@@ -1,6 +1,7 @@
 # Quality against bytes on MovieLens-100k: fixed ranks, rank auto and each encoding, unrefined.
 subsample: {baselines: []}
 teachers:
+  slack: .inf
   models: [{name: sasrec}]
   recipe: &real {steps: 2500}
 distill:

@@ -1,6 +1,6 @@
 # The paper's table 2, at 10x50: each objective with SGD and with Adam inside, from one start, with
 # the same numbers of outer and inner steps. The last entry is Farzi's own default.
-teachers: {models: [{name: sasrec}]}
+teachers: {slack: .inf, models: [{name: sasrec}]}
 distill:
   inputs: real
   summaries:

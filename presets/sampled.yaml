@@ -2,6 +2,7 @@
 # The teachers are those of the ml-100k preset, whose full-data student scores all items.
 subsample: {baselines: []}
 teachers:
+  slack: .inf
   models: [{name: sasrec}]
   recipe: {steps: 2500}
 distill:

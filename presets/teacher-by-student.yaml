@@ -1,6 +1,7 @@
 # The paper's table 1: summaries from each kind of teacher, given to each kind of student.
 subsample: {baselines: []}
 teachers:
+  slack: .inf
   count: 2
   models: [{name: sasrec}, {name: gru4rec}]
 distill:

@@ -1,5 +1,5 @@
 # The paper's figure 6b: the number of teachers.
-teachers: {count: 8, models: [{name: sasrec}]}
+teachers: {slack: .inf, count: 8, models: [{name: sasrec}]}
 subsample: {baselines: []}
 distill:
   inputs: real

@@ -1,6 +1,6 @@
 # One scaling law over summary size and student width together.
 subsample: {baselines: []}
-teachers: {models: [{name: sasrec}]}
+teachers: {slack: .inf, models: [{name: sasrec}]}
 distill:
   inputs: real
   summaries: [{method: soft-label, sizes: [2x50, 5x50, 10x50, 20x50, 50x50]}]

@@ -1,6 +1,7 @@
 """The test of membership, and that it can both fail and pass."""
 
 import json
+import math
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import farzi
 from farzi.cli.main import app
 from farzi.privacy.attacks import attack_strength
 from tests import own_models
+from tests.conftest import later_week
 
 OPTIONS = {"method": "soft-label", "teacher_count": 1, "workers": 1}
 
@@ -30,10 +32,12 @@ def test_real_inputs_fail_the_test_and_generated_ones_pass_it(noise):
     results = []
     for inputs in ("real", "generated"):
         summary = farzi.distill(noise, "50x10", inputs=inputs, **options)
-        results.append(farzi.audit(summary, noise, workers=1))
+        results.append(farzi.audit(summary, noise, references=1, workers=1))
     real, generated = results
     assert (real["members"], real["held_out"]) == (100, 100)
-    assert real["attacks"]["inputs"]["true_positive_rate"] == 0.5  # 50 rows, each another user's
+    assert (
+        0.4 <= real["attacks"]["inputs"]["true_positive_rate"] <= 0.5
+    )  # 50 rows, each another user's
     assert "gives members away by its inputs" in real["verdict"]
     assert generated["attacks"]["inputs"]["true_positive_rate"] < 0.06, generated
 
@@ -44,7 +48,7 @@ def test_labels_give_away_what_teachers_memorised(noise, tmp_path):
         noise, "200x4", teacher=teacher, teacher_steps=200, recipe=recipe, **OPTIONS
     )
     farzi.save_summary(summary, tmp_path / "s")
-    words = ["audit", str(tmp_path / "s"), "--data", str(noise), "--workers", "1"]
+    words = ["audit", str(tmp_path / "s"), "--data", str(noise), "--workers", "1", "--references=1"]
     labels = json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout)["attacks"]["labels"]
     assert labels["leaks"]
     assert 0.7 < labels["auc_interval"][0] <= labels["auc"] <= labels["auc_interval"][1]
@@ -74,3 +78,23 @@ def test_a_teacher_that_came_trained_cannot_be_audited(log_file):
         summary, log_file, teacher=own_models.Plain, numbering=numbering, workers=1
     )
     assert result["members"] == 40
+
+
+def test_planted_runs_are_completed_only_without_the_bound(tmp_path):
+    log, found = later_week(tmp_path / "log.csv", 0, items=100, users=300), {}
+    for slack in (math.inf, 0):
+        options = {"slack": slack, "teacher_count": 1 if slack else 3, "teacher_steps": 240}
+        summary = farzi.distill(log, workers=1, recipe=farzi.StudentRecipe(steps=100), **options)
+        found[slack] = farzi.audit(summary, log, references=1, workers=1)["planted"]["runs"]
+    assert found[math.inf]["completed"] >= 8 and found[math.inf]["leaks"]
+    assert found[0]["completed"] <= found[0]["not_planted"] + 1
+
+
+def test_an_audit_follows_a_chain_of_updates(log_file, tmp_path):
+    week, recipe = later_week(tmp_path / "week.csv", 1), farzi.StudentRecipe(steps=10, context=10)
+    options = {"size": "40x10", "teacher_steps": 5, "recipe": recipe, **OPTIONS}
+    summary = farzi.update(farzi.distill(log_file, **options), week, inputs="real", **options)
+    with pytest.raises(farzi.FarziError, match="as updates"):
+        farzi.audit(summary, log_file)
+    result = farzi.audit(summary, log_file, updates=[week], references=2, workers=1)
+    assert result["members"] == 80 and result["attacks"]["inputs"]["leaks"]

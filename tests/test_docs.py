@@ -79,6 +79,7 @@ def test_the_quick_start_and_the_guides_that_go_on_from_it():
     follow("file-size.md", names)
     assert Path("small.safetensors").stat().st_size < Path("large.safetensors").stat().st_size / 2
     assert follow("short-trainings.md", names)["quick"].recipe.steps == 60
+    Path("items.txt").write_text("\n".join(f"i{n}" for n in range(60)))
     follow("privacy.md", names)
     follow("updating.md", names)
     assert not farzi.load_summary("current.safetensors").manifest.lineage[0].worse

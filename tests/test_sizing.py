@@ -29,10 +29,8 @@ def test_by_default_a_summary_is_generated_within_the_size_and_serves_an_untied_
     messages, shares = [], []
     summary = farzi.distill(log_file, workers=1, notify=messages.append, progress=shares.append)
     assert summary.events <= 4 * 60
-    assert [teacher["name"] for teacher in summary.provenance["teachers"]][:2] == ["fmlp", "cosine"]
-    tried = summary.provenance["search"]["validation"]
-    assert len(tried) == 3 and str(summary.size) in tried
-    assert f"Chose the size {summary.size}" in messages[-1]
+    assert [teacher.name for teacher in summary.manifest.teachers] == ["cosine", "fmlp"] * 2
+    assert summary.manifest.privacy.mode == "bounded" and not summary.manifest.search
     assert shares == sorted(shares) and shares[-1] == 1
     result = farzi.evaluate(summary, log_file, student="gru", workers=1)
     assert (result["coverage"], result["copied"]) == (1, 0)
@@ -67,7 +65,12 @@ def test_the_users_own_student_judges_and_the_tests_events_choose_nothing(log_fi
         build(self, dataset, part, *others)
 
     monkeypatch.setattr(Evaluator, "__init__", watched)
-    options = {"student": own_models.Padded, "numbering": own_models.NUMBERING, **SHORT}
+    options = {
+        "student": own_models.Padded,
+        "numbering": own_models.NUMBERING,
+        "quality": 0.5,
+        **SHORT,
+    }
     search = farzi.distill(log_file, **options).provenance["search"]
     assert search["student"].endswith(":Padded")
     assert parts == {"validation"}
@@ -95,16 +98,9 @@ def test_a_larger_size_must_earn_its_place():
 @pytest.mark.parametrize(("events", "tokens"), [(10**6, 3416), (10**5, 1682), (50, 2), (10**9, 9)])
 def test_no_size_passes_the_limit(events, tokens):
     dataset = SimpleNamespace(train_events=events, vocabulary_size=tokens)
-    for quality in (None, 0.9):
-        sizes = [size.events for size in sizing.sizes_to_try(dataset, 25, quality)]
-        assert sizes == sorted(sizes)
-        assert 0.98 * sizing.most_positions(dataset) < sizes[-1] <= max(events / 20, 4 * tokens)
-
-
-@pytest.mark.parametrize(("tokens", "each"), [(12_000, [1, 2, 4]), (43_000, [2, 4])])
-def test_a_large_catalogue_skips_the_smallest_size(tokens, each):
-    dataset = SimpleNamespace(train_events=10 * tokens, vocabulary_size=tokens)
-    assert [size.events / tokens for size in sizing.sizes_to_try(dataset, 4, None)] == each
+    sizes = [size.events for size in sizing.sizes_to_try(dataset, 25)]
+    assert sizes == sorted(sizes)
+    assert 3.9 * tokens < sizes[-1] <= min(max(events / 20, 4 * tokens), 16 * tokens)
 
 
 def test_a_size_with_low_coverage_gets_a_warning_with_a_size_that_would_do(log_file):
@@ -121,7 +117,7 @@ def test_the_default_teachers_follow_the_data():
     shapes = default_teachers.default_models
     long = dataset_of(np.random.default_rng(0).random((800, 300)).argsort()[:, :40])
     (dense, *_), (sparse, *_) = shapes(long), shapes(shop(0.3))
-    assert (dense.name, dense.width, dense.layers) == ("fmlp", 64, 2)
+    assert (dense.name, dense.width, dense.layers) == ("cosine", 64, 2)
     assert (sparse.name, sparse.width, sparse.layers) == ("cosine", 32, 1)
     assert dense.dropout < sparse.dropout
     (ring, *_) = shapes(dataset_of([np.arange(start, start + 10) % 300 for start in range(300)]))
@@ -129,12 +125,13 @@ def test_the_default_teachers_follow_the_data():
 
 
 @pytest.mark.parametrize(
-    ("tokens", "teachers", "students"), [(900, 0, 0), (9000, 2048, 0), (90_000, 4096, 4096)]
+    ("tokens", "teachers", "students"), [(900, 0, 0), (9000, 1024, 0), (90_000, 1024, 4096)]
 )
 def test_a_full_data_student_scores_as_many_tokens_as_a_summarys_student(
     tokens, teachers, students
 ):
-    dataset = SimpleNamespace(train_events=10**6, vocabulary_size=tokens)
+    facts = {"corpus": SimpleNamespace(kind="events"), "mean_length": 5}
+    dataset = SimpleNamespace(train_events=10**6, vocabulary_size=tokens, **facts)
     rivals = full_data_recipes(dataset, factory_of("gru", 9, 50))
     recipe = default_teachers.default_recipe(dataset)
     assert recipe.candidates == teachers

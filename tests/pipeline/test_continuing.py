@@ -21,3 +21,16 @@ def test_the_pipeline_continues_a_summary_and_reports_its_lineage(summary, tmp_p
     new = farzi.load_summary(workspace.root / file)
     assert new.vocabulary[:60] == summary.vocabulary and new.manifest.lineage[0].new_items == 10
     assert "Update by update" in (workspace.reports / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_pipelines_teachers_learn_from_simulated_users_under_epsilon(tmp_path):
+    changes = {"ingest.source": "log.csv", "ingest.epsilon": 8}
+    changes["distill.summaries"] = [{"method": "soft-label", "sizes": ["auto"]}]
+    workspace = new_workspace(tmp_path / "work", changes)
+    later_week(workspace.root / "log.csv", 0, users=1500)
+    command(workspace, "dvc", "repro")
+    file = json.loads((workspace.reports / "metrics.json").read_text())["file"]
+    simulated = json.loads(workspace.data("ingested/simulated/dataset.json").read_text())
+    assert farzi.load_summary(workspace.root / file).manifest.data_hash == simulated["hash"]
+    assert "differentially private" in (workspace.reports / "report.html").read_text()

@@ -136,7 +136,8 @@ def measure_teachers(executor: Executor, drafts: Sequence[Draft], slack: float |
     results = executor.run(jobs)
     for draft, (value, length), cap in zip(drafts, results[::2], results[1::2], strict=True):
         scores = {"masked": env.masked, env.validation.metric: value}
-        draft.manifest = replace(draft.manifest, teachers_validation=scores)
+        if not env.dataset.simulated:  # It would say nothing of real users.
+            draft.manifest = replace(draft.manifest, teachers_validation=scores)
         draft.knowledge = replace(draft.knowledge, slack=cap)
         draft.settings = (
             draft.settings.in_rows(max(length, _SHORTEST_ROW)) if length else draft.settings
