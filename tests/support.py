@@ -51,7 +51,8 @@ def teachers_of(dataset, source, recipe, *, count=1, checks=2, **options):
     executor = executor_of(dataset, **options)
     executor.stages.expect(1.0, 1)
     model = factory_of(source, dataset.corpus.vocabulary, recipe.context, None, executor.env.device)
-    return train_teachers(executor, [model], recipe, Teachers(count=count, checks=checks))
+    settings = Teachers(count=count, checks=checks, slack=float("inf"))
+    return train_teachers(executor, [model], recipe, settings)
 
 
 def distilled(dataset, teachers, settings, **options):

@@ -87,7 +87,7 @@ def test_planted_runs_are_completed_only_without_the_bound(tmp_path):
         summary = farzi.distill(log, workers=1, recipe=farzi.StudentRecipe(steps=100), **options)
         found[slack] = farzi.audit(summary, log, references=1, workers=1)["planted"]["runs"]
     assert found[math.inf]["completed"] >= 8 and found[math.inf]["leaks"]
-    assert found[0]["completed"] <= found[0]["not_planted"] + 1
+    assert found[0]["completed"] <= 3
 
 
 def test_an_audit_follows_a_chain_of_updates(log_file, tmp_path):

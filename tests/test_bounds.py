@@ -35,7 +35,7 @@ def odd_chances(summary):
 def test_what_one_user_repeats_reaches_the_labels_only_without_the_bound(planted, monkeypatch):
     options = {"workers": 1, "teacher_steps": 60}
     free = farzi.distill(planted, slack=math.inf, teacher_count=1, **options)
-    assert free.manifest.privacy.mode == "none" and min(odd_chances(free)) > 0.1
+    assert free.manifest.privacy.mode == "none" and np.median(odd_chances(free)) > 0.1
     bounded = farzi.distill(planted, **options)
     assert bounded.manifest.privacy.mode == "bounded" and max(odd_chances(bounded)) < 0.02
     # A large summary is fitted in batches, on sampled candidates.

@@ -41,10 +41,10 @@ def test_another_size_or_method_reuses_the_teachers_and_says_so(log_file, traini
     assert len(trainings) == 2
     assert "Reused 2 of 2 teachers" in messages[-2]  # The last is about coverage.
     assert f"delete {empty_cache}" in messages[-2]
-    distill("4x8", teacher_count=3)
-    assert len(trainings) == 3
-    distill("4x8", cache=False)
+    distill("4x8", teacher_count=3)  # Each then leaves out other users.
     assert len(trainings) == 5
+    distill("4x8", cache=False)
+    assert len(trainings) == 7
 
 
 @pytest.mark.parametrize(

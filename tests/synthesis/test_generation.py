@@ -156,7 +156,7 @@ def test_rows_are_as_long_as_the_history_that_the_teachers_use():
         dataset = dataset_of(rows)
         teachers = ensemble_of(dataset, 200, "fmlp")
         validation = Evaluator.for_checks(dataset, False, CPU)
-        used[lag] = history_used(teachers, validation, validation.check(teachers).loss)
+        used[lag] = history_used(teachers, validation, validation.check(teachers))
     assert used[1] == 4
     assert 7 <= used[7] <= 12
 
