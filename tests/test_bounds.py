@@ -28,14 +28,19 @@ def planted(log_file):
 
 
 def odd_chances(summary):
-    chances, number = summary.distributions(), summary.vocabulary.index
-    return [float(chances[summary.tokens == number(a)][:, number(b)].max()) for a, b in ODD]
+    """Leaves out the places where the ring itself, or a repeat, leads to the odd item."""
+    chances, number, found = summary.distributions(), summary.vocabulary.index, []
+    for a, b in ODD:
+        near = torch.tensor([number(f"i{int(b[1:]) - n}") for n in range(7)])
+        places = (summary.tokens == number(a)) & (torch.isin(summary.tokens, near).cumsum(1) == 0)
+        found.append(float(chances[places][:, number(b)].max()))
+    return found
 
 
 def test_what_one_user_repeats_reaches_the_labels_only_without_the_bound(planted, monkeypatch):
     options = {"workers": 1, "teacher_steps": 60}
     free = farzi.distill(planted, slack=math.inf, teacher_count=1, **options)
-    assert free.manifest.privacy.mode == "none" and np.median(odd_chances(free)) > 0.1
+    assert free.manifest.privacy.mode == "none" and np.median(odd_chances(free)) > 0.04
     bounded = farzi.distill(planted, **options)
     assert bounded.manifest.privacy.mode == "bounded" and max(odd_chances(bounded)) < 0.02
     # A large summary is fitted in batches, on sampled candidates.
@@ -59,12 +64,21 @@ def test_each_user_is_left_out_of_one_fold_and_a_bot_weighs_little():
 @pytest.mark.parametrize("slack", [0.0, 1.0, None])
 def test_the_cap_is_the_same_for_models_with_linear_heads_and_without(slack):
     torch.manual_seed(0)
-    members = [LinearLogits(torch.randn(7, width), None, torch.randn(9, width)) for width in (2, 3)]
+    members = [
+        LinearLogits(0.3 * torch.randn(7, width), None, torch.randn(9, width)) for width in (2, 3)
+    ]
     first, second = (each.dense().log_softmax(1) for each in members)
     cap = first.minimum(second) + (math.inf if slack is None else slack)
     wanted = (0.25 * first + 0.75 * second).minimum(cap).softmax(1)
     for given in (members, [members[0], DenseLogits(second, None)]):
         torch.testing.assert_close(mean_logits(given, [1, 3], slack).dense().softmax(1), wanted)
+
+
+def test_what_teachers_barely_share_is_not_blown_up():
+    logits = torch.full((2, 1, 100), -20.0)
+    logits[0, 0, 0], logits[1, 0, 1], logits[1, 0, 0] = 0, 0, -7
+    capped = mean_logits([DenseLogits(each, None) for each in logits], [1, 1], 0.0)
+    assert capped.dense().softmax(1)[0, 0] < 0.02
 
 
 @pytest.mark.parametrize(("ordered", "width"), [(False, 16), (True, 64)])

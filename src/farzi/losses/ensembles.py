@@ -10,6 +10,8 @@ from torch import Tensor
 from farzi.losses.logits import DenseLogits, LinearLogits, Logits
 from farzi.losses.precision import product
 
+_LEAST_KEPT = 0.25  # Any more that a cap removes is shared out evenly.
+
 
 @dataclass(frozen=True)
 class CappedLogits(Logits):
@@ -65,4 +67,10 @@ def _combined(members: Iterable[Tensor], shares: Sequence[float], slack: float |
     for each, share in zip(logs, shares[1:], strict=True):
         mean.add_(each, alpha=share)
         least.clamp_max_(each)
-    return mean if slack is None else mean.clamp_max_(least.add_(slack))
+    if slack is None:
+        return mean
+    # Where the models share little, normalising would lift that little far above its cap.
+    kept = torch.exp(mean.clamp_max_(least.add_(slack)), out=least).sum(dim=1, keepdim=True)
+    rows = (kept[:, 0] < _LEAST_KEPT).nonzero()[:, 0]
+    mean[rows] = (least[rows] + (_LEAST_KEPT - kept[rows]) / mean.shape[1]).log()
+    return mean
