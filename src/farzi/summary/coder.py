@@ -33,7 +33,7 @@ from farzi.summary.summary import Summary
 
 _BOUND_SCALE, _LOOSEST, _TIGHTEST = 0.0003, 0.2, 1e-4
 _DELICATE = 0.015  # Perplexity, inputs that are distributions and refined targets all feel errors.
-_MANY_POSITIONS = 4000  # A student of fewer cannot average their errors out.
+_MANY_POSITIONS, _MANY_COMPONENTS = 4000, 32  # A student of fewer cannot average their errors out.
 _STEPS, _HALVINGS = (0.001, 1.0), 8
 _DECODER_STEP = 0.3  # This is a share of the latents' step: a decoder's errors never average out.
 _DEAD_ZONE = 0.17  # Rounding towards zero saves more bytes than it adds error.
@@ -205,5 +205,6 @@ def _bound(summary: Summary, information: float) -> float:
     refined = (summary.provenance.get("refinement") or {}).get("best_step")
     delicate = refined or summary.tokens is None or "boundary" in summary.special_tokens
     usual = _BOUND_SCALE * information * len(summary.vocabulary) ** 0.55
+    usual *= min(summary.rank / _MANY_COMPONENTS, 1)
     bound = min(usual, _DELICATE if delicate else _LOOSEST)
     return float(max(bound * min(summary.events / _MANY_POSITIONS, 1), _TIGHTEST))
