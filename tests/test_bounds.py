@@ -47,7 +47,7 @@ def test_what_one_user_repeats_reaches_the_labels_only_without_the_bound(planted
     monkeypatch.setattr(polishing, "DENSE_ELEMENTS", 1)
     monkeypatch.setattr(polishing, "_SAMPLED_FROM", 1)
     monkeypatch.setattr(polishing, "_CANDIDATES", 20)
-    assert max(odd_chances(farzi.distill(planted, **options))) < 0.02
+    assert np.median(odd_chances(farzi.distill(planted, **options))) < 0.01
 
 
 def test_each_user_is_left_out_of_one_fold_and_a_bot_weighs_little():

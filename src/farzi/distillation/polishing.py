@@ -3,7 +3,9 @@
 Under a cap this also takes out what the cap removed, since the SVD is of the teachers' plain mean.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +23,8 @@ from farzi.runtime.devices import to_device
 DENSE_ELEMENTS = 1 << 26  # No more probabilities than this are held at once.
 _STEPS, _LR = 60, 0.05
 _BATCH_STEPS, _BATCH_LR, _BATCH_POSITIONS = 120, 0.01, 1024
-_ROW_STEPS, _ROW_LR, _ROW_POSITIONS, _ROW_GAIN = 10, 0.06, 256, 0.05
+_ROW_STEPS, _ROW_LR, _ROW_POSITIONS = 16, 0.1, 256
+_TOO_MANY_TIMES, _NOTICEABLE = 3, 0.01
 _SAMPLED_FROM, _CANDIDATES, _LIKELIEST = 6000, 1024, 8
 
 
@@ -35,7 +38,7 @@ def polished(
         return rows.detach(), columns.detach().T.contiguous()
     sampler, random = CandidateSampler(shares + 1e-12, _CANDIDATES), np.random.default_rng(0)
 
-    def fit_of(own: Tensor, table: Tensor, positions: Tensor | slice) -> _Fit:
+    def fit_of(own: Tensor, table: Tensor, positions: Tensor) -> _Fit:
         candidates = None
         if len(table) >= _SAMPLED_FROM:
             blocks = own.detach().split(block_rows(len(table), own.device))
@@ -55,14 +58,15 @@ def polished(
 
     descend([change, columns], batch_loss, _BATCH_STEPS, _BATCH_LR)
     latent, columns = latent + states @ change.detach(), columns.detach()
-    # A cap bites at single positions, so these then move by themselves. Each costs bytes.
-    for first in range(0, len(latent), _ROW_POSITIONS) if isinstance(wanted, CappedLogits) else ():
-        block = slice(first, first + _ROW_POSITIONS)
-        rows = latent[block].clone().requires_grad_()
-        before = (fit := fit_of(rows, columns, block)).each_loss()
-        descend([rows], fit.loss, _ROW_STEPS, _ROW_LR)
-        worth = (before - fit.each_loss() > _ROW_GAIN)[:, None]
-        latent[block] = torch.where(worth, rows.detach(), latent[block])
+    if isinstance(wanted, CappedLogits):  # A cap bites at single positions, so those move alone.
+        every = torch.arange(len(latent), device=latent.device)
+        over = [fit_of(latent[x], columns, x).overshoots() for x in every.split(_ROW_POSITIONS)]
+        for block in filter(len, every[torch.cat(over)].split(_ROW_POSITIONS)):
+            rows = latent[block].requires_grad_()
+            descend(
+                [rows], _Fit.of(rows, columns, wanted.at(block), None).loss, _ROW_STEPS, _ROW_LR
+            )
+            latent[block] = rows.detach()
     return latent, columns.T.contiguous()
 
 
@@ -70,6 +74,7 @@ class _Fit(NamedTuple):
     """Some positions' factors, and the distributions that they are to give."""
 
     own: LinearLogits
+    wanted: Logits
     targets: Tensor
 
     @classmethod
@@ -80,15 +85,19 @@ class _Fit(NamedTuple):
         targets = rows.new_empty(len(rows), wanted.width)
         for block in (slice(first, first + size) for first in range(0, len(rows), size)):
             torch.softmax(wanted.at(block).dense(), 1, out=targets[block])
-        return cls(own, targets)
+        return cls(own, wanted, targets)
 
     def loss(self) -> Tensor:
         count = len(self.targets)
         return self.own.cross_entropy(self.targets, self.targets.new_full((count,), 1 / count))
 
     @torch.no_grad()
-    def each_loss(self) -> Tensor:
-        return -(self.own.dense().log_softmax(dim=1) * self.targets).sum(dim=1)
+    def overshoots(self) -> Tensor:
+        """Tell for each position whether it keeps a noticeable chance that the cap took out."""
+        assert isinstance(self.wanted, CappedLogits)
+        uncapped = replace(self.wanted, slack=math.inf).dense().softmax(dim=1)
+        chances = self.own.dense().softmax(dim=1).clamp_max_(uncapped)
+        return chances.sub_(self.targets, alpha=_TOO_MANY_TIMES).amax(dim=1) > _NOTICEABLE
 
 
 @torch.enable_grad()

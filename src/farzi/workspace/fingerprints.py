@@ -76,6 +76,8 @@ def fingerprint(workspace: Workspace, config: Config, stage: str) -> str:
         parts["input"] = _files_digest([*map(workspace.user_path, config.ridge.datasets.values())])
     if stage == "teachers" and config.language_model:  # It is tuned on rows like the summary's.
         parts["rows"] = settings_digest(as_tree(config.distill))
+    if stage == "teachers" and any(x.uses_checkpoints for _, x in config.distill.entries()):
+        parts["checkpoints"] = settings_digest(True)  # Default teachers then keep more of them.
     if stage == "evaluate":
         parts["samples"] = settings_digest(as_tree(config.subsample))
     if stage in STAGES_WITH_JOBS:
