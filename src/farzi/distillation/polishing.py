@@ -19,10 +19,11 @@ from farzi.losses.logits import LinearLogits, Logits
 from farzi.losses.precision import product
 from farzi.losses.sampled import Candidates, CandidateSampler
 from farzi.runtime.devices import to_device
+from farzi.summary.recipe import LARGE_CATALOGUE
 
 DENSE_ELEMENTS = 1 << 26  # No more probabilities than this are held at once.
 _STEPS, _LR = 60, 0.05
-_BATCH_STEPS, _BATCH_LR, _BATCH_POSITIONS = 120, 0.01, 1024
+_BATCH_STEPS, _BATCH_LRS, _BATCH_POSITIONS = 120, (0.01, 0.03), 1024
 _ROW_STEPS, _ROW_LR, _ROW_POSITIONS = 16, 0.1, 256
 _TOO_MANY_TIMES, _NOTICEABLE = 3, 0.01
 _SAMPLED_FROM, _CANDIDATES, _LIKELIEST = 6000, 1024, 8
@@ -34,18 +35,9 @@ def polished(
     """Lower the cross-entropy of `latent @ decoder` for `wanted`, whose mean is about `shares`."""
     rows, columns = (x.contiguous().clone().requires_grad_() for x in (latent, decoder.T))
     if len(rows) * len(columns) <= DENSE_ELEMENTS:
-        descend([rows, columns], _Fit.of(rows, columns, wanted, None).loss, _STEPS, _LR)
+        descend([rows, columns], _Fit.of(rows, columns, wanted).loss, _STEPS, _LR)
         return rows.detach(), columns.detach().T.contiguous()
-    sampler, random = CandidateSampler(shares + 1e-12, _CANDIDATES), np.random.default_rng(0)
-
-    def fit_of(own: Tensor, table: Tensor, positions: Tensor) -> _Fit:
-        candidates = None
-        if len(table) >= _SAMPLED_FROM:
-            blocks = own.detach().split(block_rows(len(table), own.device))
-            tops = [product(x, table.detach().T).topk(_LIKELIEST).indices for x in blocks]
-            candidates = sampler.draw(random).including(torch.cat(tops).ravel())
-        return _Fit.of(own, table, wanted.at(positions), candidates)
-
+    random = np.random.default_rng(0)
     # The positions are too many to visit often. So they all move by one linear map of the teachers'
     # states, through which a batch teaches the others too.
     states = wanted.states / wanted.states.square().mean(dim=0).sqrt().clamp_min(1e-6)
@@ -54,18 +46,26 @@ def polished(
 
     def batch_loss() -> Tensor:
         batch = to_device(random.integers(len(latent), size=_BATCH_POSITIONS), latent.device)
-        return fit_of(latent[batch] + states[batch] @ change, columns, batch).loss()
+        return _Fit.of(latent[batch] + states[batch] @ change, columns, wanted.at(batch)).loss()
 
-    descend([change, columns], batch_loss, _BATCH_STEPS, _BATCH_LR)
+    # Each token of a large catalogue comes up in few batches, and must move further in those.
+    descend(
+        [change, columns], batch_loss, _BATCH_STEPS, _BATCH_LRS[len(columns) >= LARGE_CATALOGUE]
+    )
     latent, columns = latent + states @ change.detach(), columns.detach()
     if isinstance(wanted, CappedLogits):  # A cap bites at single positions, so those move alone.
-        every = torch.arange(len(latent), device=latent.device)
-        over = [fit_of(latent[x], columns, x).overshoots() for x in every.split(_ROW_POSITIONS)]
+        sampler, over = CandidateSampler(shares + 1e-12, _CANDIDATES), []
+        for block in (every := torch.arange(len(latent), device=latent.device)).split(
+            _ROW_POSITIONS
+        ):
+            among = None
+            if len(columns) >= _SAMPLED_FROM:
+                likeliest = product(latent[block], columns.T).topk(_LIKELIEST).indices
+                among = sampler.draw(random).including(likeliest.ravel())
+            over.append(_Fit.of(latent[block], columns, wanted.at(block), among).overshoots())
         for block in filter(len, every[torch.cat(over)].split(_ROW_POSITIONS)):
             rows = latent[block].requires_grad_()
-            descend(
-                [rows], _Fit.of(rows, columns, wanted.at(block), None).loss, _ROW_STEPS, _ROW_LR
-            )
+            descend([rows], _Fit.of(rows, columns, wanted.at(block)).loss, _ROW_STEPS, _ROW_LR)
             latent[block] = rows.detach()
     return latent, columns.T.contiguous()
 
@@ -78,7 +78,9 @@ class _Fit(NamedTuple):
     targets: Tensor
 
     @classmethod
-    def of(cls, rows: Tensor, columns: Tensor, wanted: Logits, among: Candidates | None) -> "_Fit":
+    def of(
+        cls, rows: Tensor, columns: Tensor, wanted: Logits, among: Candidates | None = None
+    ) -> "_Fit":
         own = LinearLogits(rows, None, columns)
         own, wanted = (own.among(among), wanted.among(among)) if among else (own, wanted)
         size = block_rows(wanted.width, rows.device)  # A block stays in the processor's cache.
