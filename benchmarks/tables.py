@@ -160,7 +160,8 @@ def protection() -> Rows:
 
 def prices() -> Rows:
     """Yield the GRU's score in each mode."""
-    modes = "unbounded", "bounded", "8", "2", "1"
+    measured = {mode for _, record in _modes() for mode in record}
+    modes = [mode for mode in ("unbounded", "bounded", "8", "2", "1") if mode in measured]
     yield ["Log", *map(_mode, modes), "Repeats and popularity"]
     for title, record in _modes():
         scores = (f"{record[x]['gru']:.1f}" if x in record else "" for x in modes)

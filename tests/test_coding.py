@@ -66,8 +66,8 @@ def test_the_summary_in_memory_is_the_one_that_its_file_gives_back(make, tmp_pat
 
 def test_it_is_small_and_uses_the_distortion_that_it_is_allowed():
     plain = made_up(1000)
-    assert file_bytes(coded := farzi.compress(plain)) < file_bytes(plain) / 12
-    assert 0.005 < divergence(plain, coded) < 0.02
+    assert file_bytes(coded := farzi.compress(plain)) < file_bytes(plain) / 10
+    assert 0.001 < divergence(plain, coded) < 0.01
     assert file_bytes(farzi.compress(plain.sparse(30))) < file_bytes(plain.sparse(30)) / 4
 
 

@@ -117,7 +117,11 @@ def imported_by(module: str) -> set[str]:
     found, pending = set(), [module]
     while pending:
         name = pending.pop()
-        if name not in found and name not in {*_PLUMBING, _UPDATES} and _path_of(name).is_file():
+        if (
+            name not in found
+            and name not in {*_PLUMBING, _UPDATES, *_PRIVATE}
+            and _path_of(name).is_file()
+        ):
             found.add(name)
             pending += _parse(_path_of(name))[1]
     return found
