@@ -125,7 +125,7 @@ def test_the_default_teachers_follow_the_data():
 
 
 @pytest.mark.parametrize(
-    ("tokens", "teachers", "students"), [(900, 0, 0), (9000, 1024, 0), (90_000, 1024, 4096)]
+    ("tokens", "teachers", "students"), [(900, 0, 0), (9000, 2048, 0), (90_000, 4096, 4096)]
 )
 def test_a_full_data_student_scores_as_many_tokens_as_a_summarys_student(
     tokens, teachers, students

@@ -20,8 +20,8 @@ from farzi.teachers.teaching import built_in, fold_for, teacher_job
 from farzi.training.fitting import Trajectory
 
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 6.5, 200, 8000
-_TOKENS_A_STEP, _MOST_FOR_TOKENS = 8, 3000  # Rare items need more passes to find their places.
-_SAMPLED_FROM, _CANDIDATES = 6000, 1024
+_TOKENS_A_STEP = 8  # Rare items need more passes to find their places.
+_SAMPLED_FROM, _CANDIDATES = 6000, 2048
 _FEW_EVENTS, _FEW_TOKENS = 5000, 256  # Below either, a narrower model does as well.
 _LEAST_DROPOUT, _MOST_DROPOUT, _DROPOUT_PER_UNIQUE = 0.1, 0.6, 0.8
 _TRUST = 15  # A teacher that is 5% behind the best has half its weight.
@@ -34,16 +34,14 @@ def default_recipe(dataset: Dataset) -> Recipe:
     """Return the default teachers' recipe, whose steps are bounded however large the data is."""
     events, tokens = dataset.train_events, dataset.vocabulary_size
     usual = Recipe.for_data(events, tokens)
-    if dataset.corpus.kind == "text":
-        sampled = usual.candidates or 2 * _CANDIDATES * (tokens >= _SAMPLED_FROM)
+    # A short training costs a large catalogue's students far more than it costs its teachers.
+    if dataset.corpus.kind == "text" or tokens >= _SAMPLED_FROM:
+        sampled = usual.candidates or _CANDIDATES * (tokens >= _SAMPLED_FROM)
         return replace(usual, steps=long_steps(dataset), candidates=sampled)
     passes = _PASSES * events / usual.batch_events
-    wanted = max(
-        min(passes, 0.8 * usual.steps), min(tokens / _TOKENS_A_STEP, 2.5 * passes, _MOST_FOR_TOKENS)
-    )
+    wanted = max(min(passes, 0.8 * usual.steps), min(tokens / _TOKENS_A_STEP, 2.5 * passes))
     steps = min(max(50 * round(wanted / 50), _FEWEST_STEPS), _MOST_STEPS)
-    sampled = _CANDIDATES * (tokens >= _SAMPLED_FROM)
-    return Recipe(steps, 0.005 if is_sparse(dataset) else 0.01, "short", candidates=sampled)
+    return Recipe(steps, 0.005 if is_sparse(dataset) else 0.01, "short")
 
 
 def long_steps(dataset: Dataset) -> int:

@@ -111,8 +111,8 @@ def _train(
     fold: Fold | None = None,
 ) -> dict[str, Any]:
     env = replace(env, dataset=without(env.dataset, fold)) if fold else env
-    short = factory.built_in and factory.abilities.tied and recipe.schedule == "short"
-    from_counts = short and (past or is_sparse(env.dataset))
+    own = factory.built_in and factory.abilities.tied and env.dataset.corpus.kind == "events"
+    from_counts = own and (past or (recipe.schedule == "short" and is_sparse(env.dataset)))
     old = past.summary if past and not past.summary.top else None
     start = partial(start_from_counts, dataset=env.dataset, old=old, seed=seed)
     how: dict[str, Any] = {"seed": seed, "checks": checks, "keep_all": keep_all, "past": past}
