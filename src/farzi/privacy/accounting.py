@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 
-from opacus.accountants import PRVAccountant
 from scipy.optimize import bisect
 
 from farzi.summary.manifest import Privacy, Spending
@@ -33,6 +32,8 @@ def guarantee(releases: Sequence[Spending], catalogue: bool) -> Privacy:
 
 
 def _epsilon(noises: Sequence[float], delta: float, about: float) -> float:
+    from opacus.accountants import PRVAccountant  # It is slow to load, and only epsilon needs it.
+
     accountant = PRVAccountant()
     # Gaussian answers about everybody add up to one, whose precision is the sum of theirs.
     accountant.step(noise_multiplier=sum(x**-2 for x in noises) ** -0.5, sample_rate=1.0)
