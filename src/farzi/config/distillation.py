@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 from farzi.data.sizes import Size, size_text
 from farzi.errors import require
 from farzi.runtime.settings import Count, Fraction, Natural, NotNegative, Positive, Rule, Settings
-from farzi.summary.recipe import Recipe, Schedule, default_candidates
+from farzi.summary.recipe import FEW_CANDIDATES, SAMPLED_FROM, Recipe, Schedule, default_candidates
 
 Form = Literal["tied", "labelled"]
 Method = Literal["auto", "soft-label", "tied-start", "farzi", "farzi-labelled", "dc", "mm", "mtt"]
@@ -147,6 +147,9 @@ class StudentRecipe(Settings):
                 steps = min(steps, max(400, 10 * round(length * math.sqrt(size.events) / 10)))
             lr = _rate_for(self.steps or steps)
             usual = replace(usual, steps=steps, lr=lr, weight_decay=0.05, dropout_scale=0.0)
+            if vocabulary >= SAMPLED_FROM and not (pairs or self.steps):
+                # Rare tokens come up seldom, so many light steps teach more than few full ones.
+                usual = replace(usual, steps=2 * steps, lr=lr / 2, candidates=FEW_CANDIDATES)
         return replace(self.over(usual), context=length - (form == "tied"))
 
 

@@ -158,7 +158,7 @@ def write_starts(executor: Executor, drafts: Sequence[Draft], judge: ModelFactor
             draft.settings = draft.settings.at_size(size)
         call = partial(_timed, write=partial(write, settings=draft.settings.unrefined()))
         jobs.append(Job(call, draft.plan.start.name, draft.settings.shape.events))
-    for draft, result in zip(sized, executor.run(jobs), strict=True):
+    for draft, result in zip(sized, executor.in_turn().run(jobs), strict=True):
         draft.summary, draft.seconds = result
     for draft in (draft for draft in drafts if draft.settings.quality):
         if (start := Plan(draft.settings, draft.plan.teachers).start) not in searches:

@@ -13,8 +13,11 @@ from farzi.data.samplers import WindowSampler, sample_windows, training_events
 from farzi.data.sizes import Size
 from farzi.distillation.copies import RealRows
 from farzi.jobs.environment import Environment
+from farzi.losses.logits import Logits
+from farzi.losses.sampled import Candidates, CandidateSampler, at_quantiles
 from farzi.runtime.devices import to_device
 from farzi.runtime.progress import Progress, silent
+from farzi.summary.recipe import SAMPLED_FROM
 from farzi.teachers.ensemble import Ensemble
 from farzi.teachers.knowledge import Knowledge
 
@@ -22,6 +25,7 @@ _HISTORY = 12  # The teachers read this many events in order to draw the next.
 _TEMPERATURES = 1.0, 1.6  # Real users stray more than teachers expect, and students must follow.
 _SPENT = 1e-3  # This is what is left of a quota that is used up, so that a draw is always possible.
 _BLOCKS, _BLOCK_ELEMENTS = 16, 1 << 21  # Quotas are brought up to date after each block of rows.
+_SAMPLED_ROWS, _CANDIDATES = 128, 4096
 _REDRAWS, _ROUNDS = 20, 8
 _FLATTENING = 0.75
 
@@ -80,12 +84,16 @@ class Writer:
         self._quotas = token_quotas(shares, int(self._counted.sum()), self._text)
         self._left = self._quotas.copy()
         self._counts = statistics.counts + 0.5
+        self._sampled = len(self._counts) >= SAMPLED_FROM and not self._text
+        if self._sampled:  # Candidates miss many likely tokens, so rows stray already.
+            self._temperatures *= (_CANDIDATES / len(self._counts)) ** 0.2
 
     def write(self, rows: Integers, chosen: Integers, progress: Progress) -> None:
         """Draw the `chosen` rows, in place."""
         rows[chosen, 0] = self._first_tokens(len(chosen))
         np.subtract.at(self._left, rows[chosen, 0], 1)
-        size = np.clip(len(chosen) // _BLOCKS, 1, max(16, _BLOCK_ELEMENTS // len(self._left)))
+        most = _SAMPLED_ROWS if self._sampled else max(16, _BLOCK_ELEMENTS // len(self._left))
+        size = np.clip(len(chosen) // _BLOCKS, 1, most)
         for place in range(1, rows.shape[1]):
             active = self._random.permutation(chosen[self._used[chosen, place]])
             history = rows[active, max(0, place - _HISTORY) : place]
@@ -96,7 +104,7 @@ class Writer:
                 logits = self._teachers.predict(to_device(inputs, self._device), ends).plain()
                 for start in range(0, len(own), size):
                     block = slice(start, start + size)
-                    self._draw(rows, own[block], place, logits.at(block).dense())
+                    self._draw(rows, own[block], place, logits.at(block))
             progress(place / (rows.shape[1] - 1))
 
     def take_back(self, rows: Integers, chosen: Integers) -> None:
@@ -133,34 +141,47 @@ class Writer:
         order = np.lexsort((rarity + self._random.gumbel(size=len(tokens)), turn))
         return self._random.permutation(np.resize(tokens[order], count))
 
-    def _draw(self, rows: Integers, chosen: Integers, place: int, logits: Tensor) -> None:
-        """Draw the token at `place` in each of the `chosen` rows, from its `logits`."""
-        repeats = self._repeats[chosen, place]
-        tilt = np.log(np.maximum(self._left, _SPENT) / self._counts, dtype=np.float32)
+    def _draw(self, rows: Integers, chosen: Integers, place: int, scores: Logits) -> None:
+        """Draw the token at `place` in each of the `chosen` rows, from its `scores`."""
+        repeats, left = self._repeats[chosen, place], np.maximum(self._left, _SPENT)
+        tilt = to_device(np.log(left / self._counts, dtype=np.float32), self._device)
+        earlier, tokens = to_device(rows[chosen, :place], self._device), np.arange(len(left))
+        if self._sampled:
+            among = self._candidates(left).including(earlier.ravel())
+            logits = scores.among(among).dense().sub_(among.correction)
+            tilt, earlier = tilt[among.tokens] + among.correction, among.places_of(earlier)
+            tokens = among.tokens.cpu().numpy()
+        else:
+            logits = scores.dense()
         logits = logits.nan_to_num_(0.0)
         if self._text:
-            logits += to_device(tilt, self._device)
+            logits += tilt
         else:
             logits /= to_device(self._temperatures[chosen], self._device)
-            earlier = to_device(rows[chosen, :place], self._device)
             own = logits.gather(1, earlier)
             # Far enough apart to decide, and near enough that the other kind remains a last resort.
             own += to_device(np.where(repeats, 1e3, -1e3).astype("f4"), self._device)[:, None]
-            logits.add_(to_device(tilt, self._device)).scatter_(1, earlier, own)
+            logits.add_(tilt).scatter_(1, earlier, own)
         waiting = np.arange(len(chosen))
         for _ in range(_REDRAWS):
-            own = logits if len(waiting) == len(chosen) else logits[waiting]
-            rows[chosen[waiting], place] = self._sample(own)
-            waiting = waiting[self.real.copy_ends(rows[chosen[waiting], : place + 1])[:, -1]]
-            if not len(waiting):
+            drawn = self._sample(logits if len(waiting) == len(chosen) else logits[waiting])
+            rows[chosen[waiting], place] = tokens[drawn]
+            copies = self.real.copy_ends(rows[chosen[waiting], : place + 1])[:, -1]
+            if not len(waiting := waiting[copies]):
                 break
-            logits[waiting, rows[chosen[waiting], place]] = -1e4
+            logits[waiting, drawn[copies]] = -1e4
         np.subtract.at(self._left, rows[chosen[~repeats], place], 1)
 
+    def _candidates(self, left: NDArray[np.float64]) -> Candidates:
+        """Draw tokens by their quotas, and by their counts so that the cap sees likely ones."""
+        shares = left / left.sum() + 0.5 * self._counts / self._counts.sum()
+        return CandidateSampler(to_device(shares.astype("f4"), self._device), _CANDIDATES).draw(
+            self._random
+        )
+
     def _sample(self, logits: Tensor) -> Integers:
-        cumulative = logits.softmax(dim=1).cumsum_(dim=1)
         points = to_device(1 - self._random.random((len(logits), 1), np.float32), self._device)
-        tokens: Integers = torch.searchsorted(cumulative, points * cumulative[:, -1:]).cpu().numpy()
+        tokens: Integers = at_quantiles(logits.softmax(dim=1), points).cpu().numpy()
         return tokens[:, 0]
 
 

@@ -1,19 +1,21 @@
 """A summary's targets: the teachers' predictions, factored into `latent` and `decoder`."""
 
-from dataclasses import replace
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from farzi.config.distillation import USUAL_RANK, Distillation
 from farzi.distillation.polishing import DENSE_ELEMENTS, polished
 from farzi.losses.ensembles import CappedLogits
-from farzi.losses.logits import LinearLogits
+from farzi.losses.logits import DenseLogits, LinearLogits, Logits
 from farzi.models.model import Predictor
 from farzi.runtime.devices import seeded
 from farzi.summary.summary import fold, unfold
 from farzi.summary.targets import FactoredTargets
+from farzi.teachers.ensemble import Ensemble
 
 # Both are mean squared errors of a logit, weighted by each token's probability.
 _AUTO_ERROR = 0.02  # what `rank: auto` allows
@@ -24,7 +26,7 @@ _SAMPLE_POSITIONS, _BLOCK_POSITIONS = 256, 8192
 
 
 def label(
-    teachers: Predictor, inputs: Tensor, settings: Distillation, most_rank: int | None
+    teachers: Ensemble, inputs: Tensor, settings: Distillation, most_rank: int | None
 ) -> FactoredTargets:
     """Return the teachers' predictions along `inputs`, factored.
 
@@ -33,13 +35,17 @@ def label(
     """
     rank, most = rank_of(settings, most_rank)
     rows = fold(inputs, settings.recipe.row_length(settings.shape))
-    probe = teachers.predict(rows[:1, :1])
-    if capped := probe if isinstance(probe, CappedLogits) else None:
-        hidden, embedding = teachers.predict(rows).states, capped.uncapped().weight
-    else:
+    used = unfold(torch.arange(rows.numel()).view(*rows.shape, 1), settings.shape).ravel()
+    used = used.to(rows.device)
+    if isinstance(teachers.predict(rows[:1, :1]), DenseLogits):
         hidden, embedding = as_product(teachers, rows, rank)
-    hidden = unfold(hidden.view(*rows.shape, -1), settings.shape)
-    latent, decoder = factor(hidden.flatten(0, 1), embedding, rank, most, capped)
+        latent, decoder = factor(hidden[used], embedding, rank, most)
+    else:
+        wanted, average = teachers.predict(rows).at(used), teachers.average(rows)
+        mean = wanted.uncapped() if isinstance(wanted, CappedLogits) else wanted
+        assert isinstance(mean, LinearLogits)
+        starts = [mean, average.at(used)] if average else [mean]
+        latent, decoder = _fitted(starts, wanted, rank, most)
     latent = latent.view(*settings.shape, -1) * settings.temperature
     return FactoredTargets(latent, decoder, settings.temperature)
 
@@ -78,18 +84,40 @@ def as_product(
 
 
 def factor(
-    hidden: Tensor,
-    embedding: Tensor,
-    rank: int | Literal["auto"],
-    most: int | None = None,
-    capped: CappedLogits | None = None,
+    hidden: Tensor, embedding: Tensor, rank: int | Literal["auto"], most: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Return `latent` and `decoder` of this rank, whose product stands for `hidden @ embedding.T`.
+    """Return `latent` and `decoder` of this rank, that stand for `hidden @ embedding.T`."""
+    wanted = LinearLogits(hidden, None, embedding)
+    return _fitted([wanted], wanted, rank, most)
 
-    They come from an SVD in which each token's squared error counts by its mean probability, so
-    that the rank is spent on likely tokens. `auto` takes the lowest rank, up to `most`, at which
-    the singular values left out give a small enough error. With `capped`, they are then fitted to
-    the capped predictions for `hidden`.
+
+class _Truncated(NamedTuple):
+    latent: Tensor
+    decoder: Tensor
+    shares: Tensor
+    error: float
+
+
+def _fitted(
+    starts: Sequence[LinearLogits], wanted: Logits, rank: int | Literal["auto"], most: int | None
+) -> tuple[Tensor, Tensor]:
+    """Truncate each start to the rank, and polish the one that comes nearest to `wanted`."""
+    sample = _sample(torch.arange(len(wanted.states), device=wanted.states.device))
+    chances = wanted.at(sample).dense().softmax(dim=1)
+    found = [_truncated(start.states, start.weight, rank, most) for start in starts]
+    best = min(found, key=lambda x: float(cross_entropy(x.latent[sample] @ x.decoder, chances)))
+    if wanted is starts[0] and found[0].error < _NEGLIGIBLE_ERROR:
+        return found[0].latent, found[0].decoder
+    return polished(best.latent, best.decoder, wanted, best.shares)
+
+
+def _truncated(
+    hidden: Tensor, embedding: Tensor, rank: int | Literal["auto"], most: int | None
+) -> _Truncated:
+    """Take an SVD in which each token's squared error counts by its mean probability.
+
+    The rank is then spent on likely tokens. `auto` takes the lowest rank, up to `most`, at which
+    the singular values left out give a small enough error.
     """
     sample = _sample(hidden).split(32)
     share = sum((block @ embedding.T).softmax(dim=-1).sum(dim=0).double() for block in sample)
@@ -111,10 +139,7 @@ def factor(
     # Give both factors one scale, so that one learning rate suits both.
     scale = decoder.std(dim=1).sqrt().clamp_min(1e-3)
     latent, decoder = hidden @ (reader * scale).float(), (decoder / scale[:, None]).float()
-    if errors[rank:].sum() < _NEGLIGIBLE_ERROR and not capped:
-        return latent, decoder
-    wanted = replace(capped, states=hidden) if capped else LinearLogits(hidden, None, embedding)
-    return polished(latent, decoder, wanted, share.float())
+    return _Truncated(latent, decoder, share.float(), float(errors[rank:].sum()))
 
 
 def _sample(positions: Tensor) -> Tensor:

@@ -19,14 +19,14 @@ from farzi.losses.logits import LinearLogits, Logits
 from farzi.losses.precision import product
 from farzi.losses.sampled import Candidates, CandidateSampler
 from farzi.runtime.devices import to_device
-from farzi.summary.recipe import LARGE_CATALOGUE
+from farzi.summary.recipe import FEW_CANDIDATES, LARGE_CATALOGUE, SAMPLED_FROM
 
 DENSE_ELEMENTS = 1 << 26  # No more probabilities than this are held at once.
 _STEPS, _LR = 60, 0.05
-_BATCH_STEPS, _BATCH_LRS, _BATCH_POSITIONS = 120, (0.01, 0.03), 1024
+_BATCH_STEPS, _BATCH_LR, _BATCH_POSITIONS = 120, 0.01, 1024
 _ROW_STEPS, _ROW_LR, _ROW_POSITIONS = 16, 0.1, 256
 _TOO_MANY_TIMES, _NOTICEABLE = 3, 0.01
-_SAMPLED_FROM, _CANDIDATES, _LIKELIEST = 6000, 1024, 8
+_LIKELIEST, _GROUP = 8, 64
 
 
 def polished(
@@ -37,9 +37,19 @@ def polished(
     if len(rows) * len(columns) <= DENSE_ELEMENTS:
         descend([rows, columns], _Fit.of(rows, columns, wanted).loss, _STEPS, _LR)
         return rows.detach(), columns.detach().T.contiguous()
+    if len(columns) < LARGE_CATALOGUE:
+        latent = _moved_together(latent, columns, wanted)
+    if isinstance(wanted, CappedLogits):
+        _meet_cap(latent, columns.detach(), wanted, shares)
+    return latent, columns.detach().T.contiguous()
+
+
+def _moved_together(latent: Tensor, columns: Tensor, wanted: Logits) -> Tensor:
+    """Fit `columns` in place, and return the latents, which are too many to visit often.
+
+    They all move by one linear map of the teachers' states, so a batch teaches the others too.
+    """
     random = np.random.default_rng(0)
-    # The positions are too many to visit often. So they all move by one linear map of the teachers'
-    # states, through which a batch teaches the others too.
     states = wanted.states / wanted.states.square().mean(dim=0).sqrt().clamp_min(1e-6)
     states /= 2 * states.shape[1] ** 0.5
     change = states.new_zeros(states.shape[1], latent.shape[1]).requires_grad_()
@@ -48,26 +58,37 @@ def polished(
         batch = to_device(random.integers(len(latent), size=_BATCH_POSITIONS), latent.device)
         return _Fit.of(latent[batch] + states[batch] @ change, columns, wanted.at(batch)).loss()
 
-    # Each token of a large catalogue comes up in few batches, and must move further in those.
-    descend(
-        [change, columns], batch_loss, _BATCH_STEPS, _BATCH_LRS[len(columns) >= LARGE_CATALOGUE]
-    )
-    latent, columns = latent + states @ change.detach(), columns.detach()
-    if isinstance(wanted, CappedLogits):  # A cap bites at single positions, so those move alone.
-        sampler, over = CandidateSampler(shares + 1e-12, _CANDIDATES), []
-        for block in (every := torch.arange(len(latent), device=latent.device)).split(
-            _ROW_POSITIONS
-        ):
-            among = None
-            if len(columns) >= _SAMPLED_FROM:
-                likeliest = product(latent[block], columns.T).topk(_LIKELIEST).indices
-                among = sampler.draw(random).including(likeliest.ravel())
-            over.append(_Fit.of(latent[block], columns, wanted.at(block), among).overshoots())
-        for block in filter(len, every[torch.cat(over)].split(_ROW_POSITIONS)):
-            rows = latent[block].requires_grad_()
-            descend([rows], _Fit.of(rows, columns, wanted.at(block)).loss, _ROW_STEPS, _ROW_LR)
-            latent[block] = rows.detach()
-    return latent, columns.T.contiguous()
+    descend([change, columns], batch_loss, _BATCH_STEPS, _BATCH_LR)
+    return latent + states @ change.detach()
+
+
+def _meet_cap(latent: Tensor, columns: Tensor, wanted: CappedLogits, shares: Tensor) -> None:
+    """Fit again, in place, each position that keeps a chance which the cap took out."""
+    sampler, random = CandidateSampler(shares + 1e-12, FEW_CANDIDATES), np.random.default_rng(0)
+
+    def fit(rows: Tensor, block: Tensor, likeliest: int) -> _Fit:
+        among = None
+        if len(columns) >= SAMPLED_FROM:
+            sure = _likeliest(product(rows.detach(), columns.T), likeliest)
+            among = sampler.draw(random).including(sure.ravel())
+        return _Fit.of(rows, columns, wanted.at(block), among)
+
+    every = torch.arange(len(latent), device=latent.device)
+    over = [fit(latent[x], x, _LIKELIEST).overshoots() for x in every.split(_ROW_POSITIONS)]
+    for block in filter(len, every[torch.cat(over)].split(_ROW_POSITIONS)):
+        rows = latent[block].requires_grad_()
+        descend([rows], fit(rows, block, 4 * _LIKELIEST).loss, _ROW_STEPS, _ROW_LR)
+        latent[block] = rows.detach()
+
+
+def _likeliest(logits: Tensor, count: int) -> Tensor:
+    """Return what `topk` does, but several times as fast: search only the best groups."""
+    width = logits.shape[1] // _GROUP
+    groups = logits[:, : _GROUP * width].unflatten(1, (_GROUP, width)).amax(dim=1).topk(count)
+    tokens = groups.indices[:, :, None] + width * torch.arange(_GROUP, device=logits.device)
+    rest = torch.arange(_GROUP * width, logits.shape[1], device=logits.device)
+    tokens = torch.cat([tokens.flatten(1), rest.expand(len(logits), -1)], dim=1)
+    return tokens.gather(1, logits.gather(1, tokens).topk(count).indices)
 
 
 class _Fit(NamedTuple):

@@ -1,7 +1,7 @@
 """The one way in which jobs run: side by side, resumed after a kill, and none of them twice."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
@@ -104,6 +104,10 @@ class Executor:
         except FarziError as error:
             self.notify(f"Warning: the {cached_as} will not be reused. {error}")
         return [results[key] for key in keys]
+
+    def in_turn(self) -> "Executor":
+        """Return one whose jobs each have all the cores. That suits large products, not steps."""
+        return replace(self, runtime=replace(self.runtime, workers=1))
 
     def _spread(self, jobs: dict[str, Job], code: list[str]) -> list[Any]:
         env, cluster, runtime = self.env, self.cluster, self.runtime

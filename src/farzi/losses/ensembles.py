@@ -1,11 +1,12 @@
 """Several models' scores as one: the mean of their log-probabilities, which may be capped."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from farzi.losses.logits import DenseLogits, LinearLogits, Logits
 from farzi.losses.precision import product
@@ -58,6 +59,20 @@ def mean_logits(members: Sequence[Logits], weights: Sequence[float], slack: floa
         states, None, [x.weight.detach().float().T for x in linear], shares, slack or 0.0
     )
     return capped.uncapped() if slack is None else capped
+
+
+def average(members: Sequence[Logits]) -> LinearLogits | None:
+    """Return one model with the mean of the members' directions, if they score by angles alone."""
+    alike = [x for x in members if isinstance(x, LinearLogits) and x.unit_rows]
+    if len(alike) < max(len(members), 2) or len({x.weight.shape for x in alike}) > 1:
+        return None
+    states = torch.stack([x.states for x in alike])
+    return replace(
+        alike[0],
+        states=normalize(states.mean(dim=0), dim=1) * states[0].norm(dim=1, keepdim=True),
+        weight=sum(normalize(x.weight.detach(), dim=1) for x in alike),
+        bias=torch.stack([x.bias.detach() for x in alike if x.bias is not None]).mean(dim=0),
+    ).plain()
 
 
 def _combined(members: Iterable[Tensor], shares: Sequence[float], slack: float | None) -> Tensor:

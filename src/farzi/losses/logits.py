@@ -12,6 +12,7 @@ from torch.nn.functional import embedding, normalize, pad
 
 from farzi.losses import head
 from farzi.losses.kernels import Factors
+from farzi.losses.precision import product
 from farzi.losses.sampled import Candidates
 
 _SPARE_CANDIDATES = 64
@@ -138,7 +139,8 @@ class LinearLogits(Logits):
     def dense(self) -> Tensor:
         """Multiply the factors out."""
         states, table = self._factors(self.columns)
-        return states @ table.T
+        tracked = torch.is_grad_enabled() and (states.requires_grad or table.requires_grad)
+        return states @ table.T if tracked else product(states, table.T)
 
     def _factors(self, columns: Columns | None) -> tuple[Tensor, Tensor]:
         """Return two matrices whose product is the logits of `columns`, with the bias in them."""

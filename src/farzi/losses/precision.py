@@ -1,8 +1,8 @@
-"""How the head's products are computed: in the type and by the library that suit the processor."""
+"""How large products are computed: in the type and by the library that suit the processor."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -39,6 +39,14 @@ def training(steps: int) -> Iterator[None]:
         yield
     finally:
         plain_training.reset(token)
+
+
+def rounded(rows: Tensor) -> AbstractContextManager[object]:
+    """Round the block's products with `rows` (count, width) as a plain training does its head's."""
+    training = plain_training.get()
+    if training and training.dtype(rows) != rows.dtype:
+        return torch.autocast("cpu", torch.bfloat16)
+    return nullcontext()
 
 
 def has_bfloat16() -> bool:

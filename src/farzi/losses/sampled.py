@@ -49,6 +49,23 @@ class Candidates(NamedTuple):
         return torch.searchsorted(self.tokens[: self.sure], included)
 
 
+def at_quantiles(chances: Tensor, points: Tensor) -> Tensor:
+    """Return the token at each of `points` (rows, draws), which lie above 0 and up to 1.
+
+    A running sum over every token is slow, so a group is found first, and then its token.
+    """
+    whole = chances.shape[1] // _ROUND * _ROUND
+    sums = chances[:, :whole].unflatten(1, (whole // _ROUND, _ROUND)).sum(dim=2)
+    ends = torch.cat([sums, chances[:, whole:].sum(dim=1, keepdim=True)], dim=1).cumsum(dim=1)
+    wanted = points * ends[:, -1:]
+    groups = torch.searchsorted(ends, wanted).clamp_(max=ends.shape[1] - 1)
+    tokens = groups[:, :, None] * _ROUND + torch.arange(_ROUND, device=groups.device)
+    own = chances.gather(1, tokens.flatten(1).clamp(max=chances.shape[1] - 1)).view_as(tokens)
+    own = (own * (tokens < chances.shape[1])).cumsum(dim=2)
+    left = (wanted - pad(ends, (1, 0)).gather(1, groups))[:, :, None].minimum(own[:, :, -1:])
+    return groups * _ROUND + torch.searchsorted(own, left)[:, :, 0]
+
+
 class CandidateSampler:
     """Draws `count` tokens in proportion to `frequency`, in time that depends on `count` alone.
 

@@ -6,6 +6,7 @@ All their layers are smooth, which keeps meta-gradients small.
 import torch
 from torch import Tensor, nn
 
+from farzi.losses.precision import rounded
 from farzi.models.architecture import Architecture
 
 
@@ -56,8 +57,9 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Add the network's output to `x`."""
-        change: Tensor = self.contract(nn.functional.silu(self.expand(self.norm(x))))
-        return x + self.dropout.forward(change)
+        with rounded(x.flatten(0, -2)):
+            change: Tensor = self.contract(nn.functional.silu(self.expand(self.norm(x))))
+        return x + self.dropout.forward(change.to(x.dtype))
 
 
 class SelfAttention(nn.Module):
@@ -193,13 +195,12 @@ class Cosine(FMLP):
     high, and the mean favours the tokens just seen. It suits short visits with many repeats.
     """
 
-    sharpness = 10.0
-    """This is the logit of a token whose embedding points just as the hidden state does."""
-
     def __init__(self, architecture: Architecture, vocabulary: int, context: int) -> None:
         super().__init__(architecture, vocabulary, context)
         self.embedding = nn.Parameter(0.05 * torch.randn(vocabulary, architecture.width))
         self.bias = nn.Parameter(torch.zeros(vocabulary))
+        self.sharpness = nn.Buffer(torch.tensor(10.0))
+        """This is the logit of a token whose embedding points just as the hidden state does."""
         ages = torch.arange(context)
         self.fading = nn.Parameter(-0.3 * ages - 0.5 * (ages > 0))
         self.norm = nn.Identity()  # type: ignore[assignment]

@@ -13,7 +13,7 @@ from farzi.scoring.metrics import Check, Scores, headline_metric
 
 # About this many are ranked at once: what stays in a CPU's cache, or keeps a GPU busy.
 _CPU_SCORES, _GPU_SCORES = 1 << 19, 1 << 26
-_FEWEST_ROWS = 16
+_FEWEST_ROWS, _MOST_SCORES = 96, 1 << 24  # Fewer rows would read a large table too often.
 _CHECK_TARGETS = 10_000
 
 
@@ -125,7 +125,8 @@ class Evaluator:
 
     def _slices(self, count: int) -> Iterator[slice]:
         scores = _CPU_SCORES if self.device.type == "cpu" else _GPU_SCORES
-        size = max(_FEWEST_ROWS, scores // self.dataset.vocabulary_size)
+        tokens = self.dataset.vocabulary_size
+        size = max(min(_FEWEST_ROWS, _MOST_SCORES // tokens), scores // tokens, 1)
         return (slice(first, first + size) for first in range(0, count, size))
 
     @torch.no_grad()

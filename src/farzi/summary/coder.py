@@ -31,7 +31,7 @@ from farzi.summary.sparse import SparseTargets
 from farzi.summary.storage import SummarySource, as_summary, is_coded
 from farzi.summary.summary import Summary
 
-_BOUND_SCALE, _LOOSEST, _TIGHTEST = 0.0003, 0.2, 1e-4
+_BOUND_SCALE, _LOOSEST, _TIGHTEST = 0.0003, 0.14, 1e-4
 _DELICATE = 0.015  # Perplexity, inputs that are distributions and refined targets all feel errors.
 _MANY_POSITIONS, _MANY_COMPONENTS = 4000, 32  # A student of fewer cannot average their errors out.
 _STEPS, _HALVINGS = (0.001, 1.0), 8

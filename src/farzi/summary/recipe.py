@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 LARGE_CATALOGUE = 20_000
 """From this many tokens on, a step scores a sample of them by default, and updates rows in use."""
+SAMPLED_FROM, FEW_CANDIDATES = 6000, 1024
+"""From this many tokens on, default teachers and the students of a summary score a small sample."""
 
 Schedule = Literal["cosine", "constant", "short"]
 

@@ -12,7 +12,8 @@ from torch.nn.functional import pad
 from farzi.errors import FarziError, require
 from farzi.losses.kernels import block_rows
 from farzi.losses.logits import Logits
-from farzi.losses.sampled import Candidates
+from farzi.losses.precision import product
+from farzi.losses.sampled import Candidates, at_quantiles
 
 Batch = dict[str, Any]
 """A batch is tensors by name, which is the form in which `unroll` differentiates its data."""
@@ -145,10 +146,11 @@ class FactoredTargets(Targets):
         size = block_rows(self.vocabulary_size, latent.device)
         # Small results between large temporaries would keep the allocator from reusing those.
         drawn = torch.empty_like(points, dtype=torch.long)
+        block = latent.new_empty(min(size, len(latent)), self.vocabulary_size)
         for rows, own, out in zip(*(x.split(size) for x in (latent, points, drawn)), strict=True):
-            cumulative = (rows @ decoder).softmax(dim=-1).cumsum_(dim=-1)
-            torch.searchsorted(cumulative, own.to(rows.dtype), out=out)
-        return drawn.clamp_(max=self.vocabulary_size - 1)
+            logits = product(rows, decoder, block)
+            out.copy_(at_quantiles(torch.softmax(logits, 1, out=logits), own.to(rows.dtype)))
+        return drawn
 
     def for_training(self, *, sampled: bool, unrolled: bool) -> Batch:
         """Return the factors, or the distributions themselves where those are few and constant."""

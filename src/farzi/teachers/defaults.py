@@ -11,17 +11,17 @@ from farzi.data.pairs import transitions
 from farzi.jobs.executor import Executor
 from farzi.models.factory import ModelFactory
 from farzi.scoring.metrics import share_of, signed
-from farzi.summary.recipe import Recipe
+from farzi.summary.recipe import FEW_CANDIDATES, SAMPLED_FROM, Recipe
 from farzi.teachers.ensemble import Teacher
 from farzi.teachers.folds import Fold
 from farzi.teachers.past import Past
-from farzi.teachers.starts import LONG_HISTORY, is_sparse
+from farzi.teachers.starts import LONG_HISTORY, starts_from_counts
 from farzi.teachers.teaching import built_in, fold_for, teacher_job
 from farzi.training.fitting import Trajectory
 
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 6.5, 200, 8000
-_TOKENS_A_STEP = 8  # Rare items need more passes to find their places.
-_SAMPLED_FROM, _CANDIDATES = 6000, 2048
+_PACES, _EVENTS_A_PACE = (1.2, 2.5), 40  # A pace is the steps for each root of the events.
+_FROM_COUNTS_RATE, _FROM_COUNTS_DROPOUT = 0.0035, 0.5
 _FEW_EVENTS, _FEW_TOKENS = 5000, 256  # Below either, a narrower model does as well.
 _LEAST_DROPOUT, _MOST_DROPOUT, _DROPOUT_PER_UNIQUE = 0.1, 0.6, 0.8
 _TRUST = 15  # A teacher that is 5% behind the best has half its weight.
@@ -33,15 +33,17 @@ _WIDTH, _NARROW_NATS = 64, 0.02
 def default_recipe(dataset: Dataset) -> Recipe:
     """Return the default teachers' recipe, whose steps are bounded however large the data is."""
     events, tokens = dataset.train_events, dataset.vocabulary_size
-    usual = Recipe.for_data(events, tokens)
-    # A short training costs a large catalogue's students far more than it costs its teachers.
-    if dataset.corpus.kind == "text" or tokens >= _SAMPLED_FROM:
-        sampled = usual.candidates or _CANDIDATES * (tokens >= _SAMPLED_FROM)
-        return replace(usual, steps=long_steps(dataset), candidates=sampled)
-    passes = _PASSES * events / usual.batch_events
-    wanted = max(min(passes, 0.8 * usual.steps), min(tokens / _TOKENS_A_STEP, 2.5 * passes))
+    usual, sampled = Recipe.for_data(events, tokens), FEW_CANDIDATES * (tokens >= SAMPLED_FROM)
+    if dataset.corpus.kind == "text":
+        return replace(usual, steps=long_steps(dataset), candidates=usual.candidates or 2 * sampled)
+    from_counts = starts_from_counts(dataset)
+    pace = min(max(events / tokens / _EVENTS_A_PACE, _PACES[0]), _PACES[1])
+    wanted = min(_PASSES * events / usual.batch_events, pace * math.sqrt(events))
+    # From noise, rare items need more passes to find their places.
+    wanted = wanted if from_counts else max(wanted, min(tokens / 8, usual.steps))
     steps = min(max(50 * round(wanted / 50), _FEWEST_STEPS), _MOST_STEPS)
-    return Recipe(steps, 0.005 if is_sparse(dataset) else 0.01, "short")
+    rate = _FROM_COUNTS_RATE * (1000 / steps) ** 0.5 if from_counts else 0.01
+    return Recipe(steps, round(max(rate, _FROM_COUNTS_RATE), 4), "short", candidates=sampled)
 
 
 def long_steps(dataset: Dataset) -> int:
@@ -81,13 +83,14 @@ def default_models(dataset: Dataset, earlier: float = 0) -> list[ModelEntry]:
         names = ["fmlp", "gru4rec"]
     elif dataset.masks_seen("auto"):
         names = ["cosine", "fmlp"]
+    placed = round(_FROM_COUNTS_DROPOUT * dropout, 2) if starts_from_counts(dataset) else dropout
     return [
         ModelEntry(
             name,
             _WIDTH // 2 if narrow else _WIDTH,
             2 if deep and name != "gru4rec" else 1,
             1,
-            dropout,
+            placed if name == "cosine" else dropout,
         )
         for name in names
     ]

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from farzi.data.dataset import Integers
 from farzi.jobs.environment import Environment
-from farzi.losses.ensembles import mean_logits
-from farzi.losses.logits import Logits
+from farzi.losses.ensembles import average, mean_logits
+from farzi.losses.logits import LinearLogits, Logits
 from farzi.models.factory import ModelFactory
 from farzi.models.model import Model
 from farzi.scoring.evaluator import Evaluator
@@ -89,6 +89,11 @@ class Ensemble:
         )
         first = next(blocks)  # Each block has a table of its own, of which only this one is kept.
         return replace(first, states=torch.cat([first.states, *(each.states for each in blocks)]))
+
+    @torch.no_grad()
+    def average(self, tokens: Tensor) -> LinearLogits | None:
+        """Score as one model of the teachers' own width would, if they can be averaged."""
+        return average([model.predict(tokens) for model in self.models])
 
 
 def history_used(ensemble: Ensemble, validation: Evaluator, whole: Check) -> int:

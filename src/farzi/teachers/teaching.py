@@ -14,17 +14,19 @@ from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor, Job
 from farzi.models.architecture import Architecture
 from farzi.models.factory import ModelFactory
+from farzi.models.model import Model
 from farzi.scoring.metrics import METRIC_NAMES
 from farzi.scoring.rules import beats_popularity
 from farzi.summary.recipe import Recipe
 from farzi.teachers.ensemble import Teacher
 from farzi.teachers.folds import Fold, without
 from farzi.teachers.past import Past
-from farzi.teachers.starts import is_sparse, start_from_counts
+from farzi.teachers.starts import place_items, starts_from_counts
 from farzi.training.fitting import CHECKS, Trajectory, fit
 from farzi.training.mixing import Rehearsal
 
 _FIRST_SEED = 100_000  # Students' seeds lie below this, so that none starts where a teacher did.
+_SEEDS_A_RUN = 1000
 
 
 def train_teachers(
@@ -60,7 +62,7 @@ def teacher_job(
     factory: ModelFactory, recipe: Recipe, settings: Teachers, number: int, **how: Any
 ) -> Job:
     """Return the job that trains one teacher, whose number fixes its seed. `_train` takes `how`."""
-    seed = _FIRST_SEED + 1000 * settings.seed + number
+    seed = _FIRST_SEED + _SEEDS_A_RUN * settings.seed + number
     # The newest events alone would stop a teacher before it had learnt the old summary.
     how = {"checks": 1 if how.get("past") else settings.checks or CHECKS} | how
     call = partial(_train, factory=factory, recipe=recipe, seed=seed, **how)
@@ -112,9 +114,13 @@ def _train(
 ) -> dict[str, Any]:
     env = replace(env, dataset=without(env.dataset, fold)) if fold else env
     own = factory.built_in and factory.abilities.tied and env.dataset.corpus.kind == "events"
-    from_counts = own and (past or (recipe.schedule == "short" and is_sparse(env.dataset)))
-    old = past.summary if past and not past.summary.top else None
-    start = partial(start_from_counts, dataset=env.dataset, old=old, seed=seed)
+    from_counts = own and (past or (recipe.schedule == "short" and starts_from_counts(env.dataset)))
+
+    def start(model: Model) -> None:
+        shared = factory.build(model.context, seed - seed % _SEEDS_A_RUN, env.device)
+        model.load_state_dict(shared.state_dict())
+        place_items(model, env.dataset, past.summary if past and not past.summary.top else None)
+
     how: dict[str, Any] = {"seed": seed, "checks": checks, "keep_all": keep_all, "past": past}
     run = fit(env, factory, None, recipe, prepare=start if from_counts else None, **how)
     require(
