@@ -8,16 +8,20 @@ from functools import partial
 from farzi.distillation.drafts import Draft
 from farzi.jobs.environment import Environment
 from farzi.jobs.executor import Executor, Job
+from farzi.models.architecture import Architecture
 from farzi.models.factory import ModelFactory
 from farzi.scoring.metrics import METRIC_NAMES, Scores, signed
 from farzi.summary.manifest import Memory, Update
 from farzi.summary.memory import as_characters, counts_as_characters
+from farzi.summary.recipe import SAMPLED_FROM
 from farzi.summary.storage import file_bytes
 from farzi.summary.summary import Summary
 from farzi.teachers.past import Past
+from farzi.teachers.starts import PLACED_RATE, place_items, starts_from_counts
 from farzi.training.fitting import fit
 
 _SEED = 10_009
+_QUICK, _QUICK_STEPS = Architecture("cosine", 64, 1, 1, 0.0), 200
 
 
 def record_updates(
@@ -74,9 +78,13 @@ def described(update: Update) -> str:
 def _scores(env: Environment, summary: Summary, judge: ModelFactory) -> Scores:
     """Train a student in the summary's own vocabulary, where any other target is a miss."""
     own = replace(env.aside(), dataset=env.dataset.in_vocabulary(summary.vocabulary))
+    recipe, start = summary.recipe, None
     if not judge.pretrained:
-        judge = ModelFactory.of(
-            judge.architecture, summary.vocabulary, summary.recipe.context, device=env.device
-        )
-    run = fit(own, judge, summary, summary.recipe, seed=_SEED, checks=1)
+        shape, large = judge.architecture, len(summary.vocabulary) >= SAMPLED_FROM
+        if large and starts_from_counts(env.dataset) and not summary.top:
+            # From noise, this check would take longer than the update.
+            shape, recipe = _QUICK, replace(recipe, steps=_QUICK_STEPS, lr=PLACED_RATE)
+            start = partial(place_items, dataset=own.dataset, old=summary)
+        judge = ModelFactory.of(shape, summary.vocabulary, recipe.context, device=env.device)
+    run = fit(own, judge, summary, recipe, seed=_SEED, checks=1, prepare=start)
     return own.evaluator("validation").score(run.model(judge, env.device))

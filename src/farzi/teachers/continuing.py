@@ -1,5 +1,6 @@
 """The teachers of an update, and their choice of how fast the past fades."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,8 +11,9 @@ from farzi.summary.recipe import Recipe
 from farzi.teachers.defaults import default_recipe
 from farzi.teachers.ensemble import Teacher
 from farzi.teachers.past import Past
+from farzi.teachers.starts import PLACED_RATE, starts_from_counts
 
-_REHEARSALS, _MOST_STEPS = 1.0, 4000
+_PACE, _MOST_STEPS = 1.0, 4000
 _LOSS = "cross_entropy"
 _CLEAR_NATS = 0.01  # What has faded cannot come back, so fading must clearly help.
 
@@ -19,7 +21,9 @@ _CLEAR_NATS = 0.01  # What has faded cannot come back, so fading must clearly he
 def continuing_recipe(dataset: Dataset, past: Past) -> Recipe:
     """Return a recipe that is long enough for the new events, and for the summary."""
     usual, own = default_recipe(dataset), past.summary.recipe
-    needed = _REHEARSALS * own.steps * own.batch_events / usual.batch_events
+    needed = own.steps * own.batch_events / usual.batch_events
+    if starts_from_counts(dataset):  # Its teachers start with most of what the summary knows.
+        needed, usual = _PACE * math.sqrt(past.summary.events), replace(usual, lr=PLACED_RATE)
     return replace(usual, steps=max(usual.steps, min(50 * round(needed / 50), _MOST_STEPS)))
 
 

@@ -15,13 +15,13 @@ from farzi.summary.recipe import FEW_CANDIDATES, SAMPLED_FROM, Recipe
 from farzi.teachers.ensemble import Teacher
 from farzi.teachers.folds import Fold
 from farzi.teachers.past import Past
-from farzi.teachers.starts import LONG_HISTORY, starts_from_counts
+from farzi.teachers.starts import LONG_HISTORY, PLACED_RATE, starts_from_counts
 from farzi.teachers.teaching import built_in, fold_for, teacher_job
 from farzi.training.fitting import Trajectory
 
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 6.5, 200, 8000
 _PACES, _EVENTS_A_PACE = (1.2, 2.5), 40  # A pace is the steps for each root of the events.
-_FROM_COUNTS_RATE, _FROM_COUNTS_DROPOUT = 0.0035, 0.5
+_PLACED_DROPOUT = 0.5
 _FEW_EVENTS, _FEW_TOKENS = 5000, 256  # Below either, a narrower model does as well.
 _LEAST_DROPOUT, _MOST_DROPOUT, _DROPOUT_PER_UNIQUE = 0.1, 0.6, 0.8
 _TRUST = 15  # A teacher that is 5% behind the best has half its weight.
@@ -42,8 +42,8 @@ def default_recipe(dataset: Dataset) -> Recipe:
     # From noise, rare items need more passes to find their places.
     wanted = wanted if from_counts else max(wanted, min(tokens / 8, usual.steps))
     steps = min(max(50 * round(wanted / 50), _FEWEST_STEPS), _MOST_STEPS)
-    rate = _FROM_COUNTS_RATE * (1000 / steps) ** 0.5 if from_counts else 0.01
-    return Recipe(steps, round(max(rate, _FROM_COUNTS_RATE), 4), "short", candidates=sampled)
+    rate = PLACED_RATE * (1000 / steps) ** 0.5 if from_counts else 0.01
+    return Recipe(steps, round(max(rate, PLACED_RATE), 4), "short", candidates=sampled)
 
 
 def long_steps(dataset: Dataset) -> int:
@@ -83,7 +83,7 @@ def default_models(dataset: Dataset, earlier: float = 0) -> list[ModelEntry]:
         names = ["fmlp", "gru4rec"]
     elif dataset.masks_seen("auto"):
         names = ["cosine", "fmlp"]
-    placed = round(_FROM_COUNTS_DROPOUT * dropout, 2) if starts_from_counts(dataset) else dropout
+    placed = round(_PLACED_DROPOUT * dropout, 2) if starts_from_counts(dataset) else dropout
     return [
         ModelEntry(
             name,

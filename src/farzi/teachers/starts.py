@@ -19,6 +19,8 @@ from farzi.models.model import Model
 from farzi.summary.summary import Summary
 
 LONG_HISTORY = 30
+PLACED_RATE = 0.0035
+"""A higher learning rate would soon wipe such a start out."""
 _FEWEST_TOKENS, _MANY_TOKENS, _MOST_EVENTS = 256, 10_000, 2_000_000
 _FARTHEST, _DAMPING, _HOPS = 8, 3.0, 4
 _NOISE, _BIAS = 0.3, 0.3  # The noise that stays tells an item from its neighbours.
@@ -52,9 +54,10 @@ def place_items(model: Model, dataset: Dataset, old: Summary | None) -> None:
     table.copy_(places * table.norm(dim=1).mean().item())
     if isinstance(module, Cosine):  # A likely item must stand out from more of the others.
         module.sharpness += 2 * math.log(max(len(table) / _MANY_TOKENS, 1))
-    if isinstance(module, Cosine) and not old:
-        counts = torch.from_numpy(dataset.train_counts + 1.0).log()
-        module.bias.copy_(_BIAS * (counts - counts.mean()))
+        counts = torch.from_numpy(dataset.train_counts + 1.0)
+        if old and old.tokens is not None:
+            counts[tokens] += old.tokens.ravel().bincount(minlength=len(known))
+        module.bias.copy_(_BIAS * (counts.log() - counts.log().mean()))
 
 
 def _damped_pairs(dataset: Dataset) -> Tensor:
