@@ -108,7 +108,7 @@ def _fitted(
     best = min(found, key=lambda x: float(cross_entropy(x.latent[sample] @ x.decoder, chances)))
     if wanted is starts[0] and found[0].error < _NEGLIGIBLE_ERROR:
         return found[0].latent, found[0].decoder
-    return polished(best.latent, best.decoder, wanted, best.shares)
+    return polished(best.latent, best.decoder, wanted, best.shares, near=best is not found[0])
 
 
 def _truncated(

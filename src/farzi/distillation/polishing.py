@@ -19,7 +19,7 @@ from farzi.losses.logits import LinearLogits, Logits
 from farzi.losses.precision import product
 from farzi.losses.sampled import Candidates, CandidateSampler
 from farzi.runtime.devices import to_device
-from farzi.summary.recipe import FEW_CANDIDATES, LARGE_CATALOGUE, SAMPLED_FROM
+from farzi.summary.recipe import FEW_CANDIDATES, SAMPLED_FROM
 
 DENSE_ELEMENTS = 1 << 26  # No more probabilities than this are held at once.
 _STEPS, _LR = 60, 0.05
@@ -30,14 +30,17 @@ _LIKELIEST, _GROUP = 8, 64
 
 
 def polished(
-    latent: Tensor, decoder: Tensor, wanted: Logits, shares: Tensor
+    latent: Tensor, decoder: Tensor, wanted: Logits, shares: Tensor, near: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Lower the cross-entropy of `latent @ decoder` for `wanted`, whose mean is about `shares`."""
+    """Lower the cross-entropy of `latent @ decoder` for `wanted`, whose mean is about `shares`.
+
+    A large catalogue's factors that are `near` already would gain too little for the time.
+    """
     rows, columns = (x.contiguous().clone().requires_grad_() for x in (latent, decoder.T))
     if len(rows) * len(columns) <= DENSE_ELEMENTS:
         descend([rows, columns], _Fit.of(rows, columns, wanted).loss, _STEPS, _LR)
         return rows.detach(), columns.detach().T.contiguous()
-    if len(columns) < LARGE_CATALOGUE:
+    if not near or len(columns) < SAMPLED_FROM:
         latent = _moved_together(latent, columns, wanted)
     if isinstance(wanted, CappedLogits):
         _meet_cap(latent, columns.detach(), wanted, shares)

@@ -70,7 +70,7 @@ def average(members: Sequence[Logits]) -> LinearLogits | None:
     return replace(
         alike[0],
         states=normalize(states.mean(dim=0), dim=1) * states[0].norm(dim=1, keepdim=True),
-        weight=sum(normalize(x.weight.detach(), dim=1) for x in alike),
+        weight=torch.stack([normalize(x.weight.detach(), dim=1) for x in alike]).mean(dim=0),
         bias=torch.stack([x.bias.detach() for x in alike if x.bias is not None]).mean(dim=0),
     ).plain()
 

@@ -53,7 +53,7 @@ def place_items(model: Model, dataset: Dataset, old: Summary | None) -> None:
     places[tokens] = known
     table.copy_(places * table.norm(dim=1).mean().item())
     if isinstance(module, Cosine):  # A likely item must stand out from more of the others.
-        module.sharpness += 2 * math.log(max(len(table) / _MANY_TOKENS, 1))
+        module.sharpness.add_(2 * math.log(max(len(table) / _MANY_TOKENS, 1)))
         counts = torch.from_numpy(dataset.train_counts + 1.0)
         if old and old.tokens is not None:
             counts[tokens] += old.tokens.ravel().bincount(minlength=len(known))
