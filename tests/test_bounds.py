@@ -45,8 +45,8 @@ def test_what_one_user_repeats_reaches_the_labels_only_without_the_bound(planted
     assert bounded.manifest.privacy.mode == "bounded" and max(odd_chances(bounded)) < 0.02
     # A large summary is fitted in batches, on sampled candidates.
     monkeypatch.setattr(polishing, "DENSE_ELEMENTS", 1)
-    monkeypatch.setattr(polishing, "_SAMPLED_FROM", 1)
-    monkeypatch.setattr(polishing, "_CANDIDATES", 20)
+    monkeypatch.setattr(polishing, "SAMPLED_FROM", 1)
+    monkeypatch.setattr(polishing, "FEW_CANDIDATES", 20)
     assert np.median(odd_chances(farzi.distill(planted, **options))) < 0.01
 
 

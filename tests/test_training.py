@@ -218,7 +218,7 @@ def test_a_large_catalogue_is_sampled_unless_candidates_is_given():
     log = [(user, item) for user in range(2000) for item in range(user * 11, user * 11 + 12)]
     table = {"user": [user for user, _ in log], "item": [item for _, item in log]}
     options = {"method": "soft-label", "teacher_count": 1, "teacher_steps": 1, "workers": 1}
-    for given, used in [(None, (4096, 4096)), (0, (0, 0))]:
+    for given, used in [(None, (1024, 1024)), (0, (0, 0))]:
         recipe = farzi.StudentRecipe(candidates=given)
         summary = farzi.distill(
             pa.table(table), "2x5", recipe=recipe, filters=farzi.Filters(min_users=1), **options

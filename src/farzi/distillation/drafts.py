@@ -79,8 +79,9 @@ class Draft:
             notify(f"Warning: {warning}")
         summary = summary.sparse(settings.top) if settings.top and not summary.top else summary
         origin = Manifest.of(dataset.origin)
+        source = origin.source or SourceSize(**training_size(dataset))
         if settings.precision == "coded":
-            known = replace(self.manifest, tokenizer=origin.tokenizer)
+            known = replace(self.manifest, tokenizer=origin.tokenizer, source=source)
             summary = replace(summary, provenance=known.as_provenance())
             summary = compress(summary, UPDATE_DISTORTION if self.knowledge.past else 1.0)
         else:
@@ -94,7 +95,7 @@ class Draft:
             filters=origin.filters,
             tokenizer=origin.tokenizer,
             split=dataset.split,
-            source=origin.source or SourceSize(**training_size(dataset)),
+            source=source,
             privacy=origin.privacy if dataset.simulated else self._bound(notify),
             settings=asdict(settings),
             teachers=[teacher.factory.architecture for teacher in teachers],

@@ -31,7 +31,8 @@ from farzi.summary.sparse import SparseTargets
 from farzi.summary.storage import SummarySource, as_summary, is_coded
 from farzi.summary.summary import Summary
 
-_BOUND_SCALE, _LOOSEST, _TIGHTEST = 0.0003, 0.14, 1e-4
+_BOUND_SCALE, _TIGHTEST = 0.0003, 1e-4
+_LOOSEST, _LOOSEST_BYTES = (0.08, 0.14), 4.6  # That over the source's bytes a token, within these.
 _DELICATE = 0.015  # Perplexity, inputs that are distributions and refined targets all feel errors.
 _MANY_POSITIONS, _MANY_COMPONENTS = 4000, 32  # A student of fewer cannot average their errors out.
 _STEPS, _HALVINGS = (0.001, 1.0), 8
@@ -200,11 +201,14 @@ def _bound(summary: Summary, information: float) -> float:
     """Return the mean KL divergence that targets may lose, if they hold so many nats each.
 
     Targets that say more can stray further before a student ranks any worse. So can those of a
-    large catalogue, whose errors fall mostly on rare items.
+    large catalogue, whose errors fall mostly on rare items. A sparse log is small itself, so its
+    summary gets the loosest bound in order to stay smaller.
     """
     refined = (summary.provenance.get("refinement") or {}).get("best_step")
     delicate = refined or summary.tokens is None or "boundary" in summary.special_tokens
     usual = _BOUND_SCALE * information * len(summary.vocabulary) ** 0.55
     usual *= min(summary.rank / _MANY_COMPONENTS, 1)
-    bound = min(usual, _DELICATE if delicate else _LOOSEST)
+    room = summary.source.get("bytes") or math.inf
+    loosest = np.clip(_LOOSEST_BYTES * len(summary.vocabulary) / room, *_LOOSEST)
+    bound = min(usual, _DELICATE if delicate else loosest)
     return float(max(bound * min(summary.events / _MANY_POSITIONS, 1), _TIGHTEST))
