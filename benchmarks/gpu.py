@@ -1,12 +1,15 @@
-"""A short benchmark of teachers, the engine and a whole distillation, for a GPU.
+"""A benchmark of teachers, the engine, distilling, updating and the paper's recipe, for a GPU.
 
-    PYTHONPATH=src python -m benchmarks.gpu [--device cuda] [--out FILE]
+    PYTHONPATH=src python -m benchmarks.gpu [--device cuda] [--out FILE] [--ml-1m FILE]
 
 It needs only torch, numpy and safetensors, and no network. On a CPU it runs the same code at a
-tiny size. It writes its record after each part.
+tiny size. It writes its record after each part. The paper's recipe runs on MovieLens-1M if it is
+given, as lines of a user and an item, and else on a generated log.
 """
 
 import argparse
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,9 +19,11 @@ import torch
 from benchmarks.contenders import CONTENDERS
 from benchmarks.machine import RESULTS, hardware
 from benchmarks.problem import Problem, Shape
+from benchmarks.published import by_the_recipe
 from farzi.config.sections import Student
 from farzi.config.tree import Config
 from farzi.data.dataset import Corpus, Dataset
+from farzi.data.samplers import training_only
 from farzi.data.splits import Split, split_corpus
 from farzi.data.vocabulary import Vocabulary
 from farzi.evaluation.baselines import full_data_subject, summary_subject
@@ -56,6 +61,15 @@ def ring(users: int, items: int, length: int) -> Dataset:
     ids, offsets = [*map(str, range(users))], length * np.arange(users + 1)
     corpus = Corpus(ids, Vocabulary(map(str, range(items))), tokens.ravel(), offsets)
     return split_corpus("ring", corpus, Split())
+
+
+def pairs_in(path: Path) -> Dataset:
+    """Read lines of a user and an item, which are sorted by user and then by time."""
+    users, items = np.loadtxt(path, np.int64, unpack=True)
+    (ids, starts), (names, tokens) = np.unique(users, True), np.unique(items, return_inverse=True)
+    vocabulary, offsets = Vocabulary(map(str, names)), np.append(starts, len(users))
+    corpus = Corpus([*map(str, ids)], vocabulary, tokens, offsets)
+    return split_corpus(path.name, corpus, Split("last-event"))
 
 
 def _prepared(scale: Scale, device: torch.device, **sections: Any) -> tuple[Executor, Config]:
@@ -107,17 +121,44 @@ def distillation(scale: Scale, device: torch.device) -> dict[str, float]:
     return {"seconds": seconds, "ndcg_at_100": own.test.value("ndcg_at_100")}
 
 
+def defaults(scale: Scale, device: torch.device) -> dict[str, float]:
+    """Time a default summary of half of the users, and its update with the other half."""
+    sections = {"teachers.recipe.steps": scale.steps, "distill.precision": "float32"}
+    executor, config = _prepared(scale, device, **sections)
+    dataset, times = executor.env.dataset, {}
+    for half, name in enumerate(("distill", "update")):
+        own = training_only(dataset, np.arange(half, scale.log[0], 2))
+        own = replace(own, origin={"events_hash": name, "pending": ""})
+        started = clock(device)
+        summary = distill_summary(replace(executor, env=replace(executor.env, dataset=own)), config)
+        times[name] = clock(device) - started
+        config = replace(config, ingest=replace(config.ingest, continues=summary))
+    return times
+
+
+def paper(scale: Scale, device: torch.device, log: Path | None = None) -> dict[str, Any]:
+    """Take the first outer steps of the paper's recipe, at its size and rank for MovieLens-1M."""
+    changes: dict[str, Any] = {"runtime": {"device": str(device), "workers": 1}}
+    changes |= {"teachers.count": 2, "teachers.recipe.steps": scale.steps, "distill.rank": 32}
+    changes |= {"distill.refinement.steps": scale.outer_steps, "distill.refinement.checks": 2}
+    size = f"{scale.log[2]}x{scale.log[2]}"
+    history = by_the_recipe(pairs_in(log) if log else ring(*scale.log), size, changes).history
+    return {key: history[key] for key in ("seconds", "check_steps", "check_values")}
+
+
 def main() -> None:
     """Run every part."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--out", type=Path)
+    parser.add_argument("--ml-1m", type=Path)
     arguments = parser.parse_args()
     device, results = choose_device(arguments.device), {}
     record = {"machine": hardware(device), "torch": str(torch.__version__)}
-    for part in (teachers, engine, distillation):
-        results[part.__name__] = part(_SCALES[device.type], device)
-        print(f"{part.__name__}: {results[part.__name__]}", flush=True)
+    parts: dict[str, Any] = {x.__name__: x for x in (teachers, engine, distillation, defaults)}
+    for name, part in (parts | {"paper": partial(paper, log=arguments.ml_1m)}).items():
+        results[name] = part(_SCALES[device.type], device)
+        print(f"{name}: {results[name]}", flush=True)
         out = arguments.out or RESULTS / f"gpu-{device.type}.json"
         write_json(out, {**record, "results": results})
 

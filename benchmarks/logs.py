@@ -33,7 +33,13 @@ class Log(NamedTuple):
     @property
     def paths(self) -> list[Path]:
         """Return its files, in the order of time."""
-        return sorted(Path(os.environ.get("FARZI_TEST_DATA", "data")).glob(self.pattern))
+        return sorted(Path(os.environ.get("FARZI_TEST_DATA", "data")).resolve().glob(self.pattern))
+
+    @property
+    def words(self) -> list[str]:
+        """Return its files and its options, as `farzi distill` takes them."""
+        given = {**self.reading, "max-vocabulary": self.max_vocabulary}
+        return [*map(str, self.paths), *(f"--{key}={x}" for key, x in given.items() if x)]
 
     def dataset(self) -> Dataset:
         """Read it, and hold out each user's last two events."""
@@ -50,12 +56,10 @@ class Log(NamedTuple):
         path, record = WORK / f"{name}.safetensors", WORK / f"{name}.json"
         if not record.exists():
             WORK.mkdir(parents=True, exist_ok=True)
-            given = {**self.reading, "max-vocabulary": self.max_vocabulary, "out": path}
-            given["split"] = split
-            words = [f"--{key}={value}" for key, value in given.items() if value]
+            words = [*self.words, f"--out={path}", f"--split={split}"]
             warm = not options and any((cache_folder() / "models").glob("*"))
             words += ["--no-cache"] if warm else options.split()
-            write_json(record, measured("farzi", "distill", *map(str, self.paths), *words))
+            write_json(record, measured("-m", "farzi", "distill", *words))
         return path, read_json(record)
 
 
@@ -66,21 +70,21 @@ LOGS = {
     "beauty": Log("Beauty", "beauty/Beauty.txt*", {"format": "keyed-sequences"}),
     "diginetica": Log("Diginetica", "diginetica/week-*.txt*", _PAIRS),
 }
-
-
+YOOCHOOSE = Log("Yoochoose", "yoochoose/day-*.txt*", _PAIRS)
 YOOCHOOSE_DAY = Log("Yoochoose, one day", "yoochoose/day-01.txt*", _PAIRS, 2000)
 
 
-def measured(module: str, *arguments: str) -> dict[str, Any]:
-    """Run a module. Its memory is the peak of the sum over its processes, seen twice a second."""
-    command = [sys.executable, "-m", module, *arguments]
+def measured(*arguments: str, **variables: str) -> dict[str, Any]:
+    """Run Python. Its memory is the peak of the sum over its processes, seen ten times a second."""
+    command = [sys.executable, *arguments]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # Stages call `python`.
     started, peak = time.perf_counter(), 0
-    with psutil.Popen(command) as process:
+    with psutil.Popen(command, env={**os.environ, "PATH": path, **variables}) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(each.memory_info().rss for each in family))
-            time.sleep(0.5)
+            time.sleep(0.1)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return {"seconds": time.perf_counter() - started, "memory": peak, "machine": processor()}

@@ -188,7 +188,7 @@ def language() -> Rows:
 def scale() -> Rows:
     """Yield the time and the memory of reading."""
     yield ["Events", "Time", "Memory"]
-    for events, run in read_json(RESULTS / "scale.json").items():
+    for events, run in read_json(RESULTS / "scale" / "reading.json").items():
         yield [f"{int(events):,}", f"{run['seconds']:.0f} s", f"{run['memory'] / 1e9:.1f} GB"]
 
 

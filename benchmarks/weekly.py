@@ -8,8 +8,7 @@ prefix is scored, with no masking. A run that is stopped goes on from the weeks 
 
 import argparse
 from dataclasses import replace
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import lru_cache
 from time import perf_counter
 from typing import Any
 
@@ -18,6 +17,7 @@ import pandas as pd
 import torch
 
 import farzi
+from benchmarks.chains import chain
 from benchmarks.logs import LOGS, WORK
 from benchmarks.machine import RESULTS
 from farzi.data.dataset import Corpus, Dataset
@@ -47,7 +47,6 @@ class Weeks:
         common = pd.concat(tables).item.value_counts().index[:items]
         self.tables = [table[table.item.isin(common)] for table in tables]
         self.folder, self._ids = WORK / f"weekly-{items or 'all'}", Vocabulary(sorted(common))
-        self.summary = cache(self._summary)
 
     def dataset(self, weeks: range, known: pd.Series | None = None) -> Dataset:
         """Return these weeks' visits as training data, and all their prefixes as test data."""
@@ -69,20 +68,9 @@ class Weeks:
         ranks = scores.per_target("mrr") * (hits > 0)
         return {"recall": hits.mean(), "mrr": ranks.mean(), "prefixes": scores.targets}
 
-    def _summary(self, week: int) -> tuple[Path, float]:
-        path, record = (self.folder / f"{week:02}.{end}" for end in ("safetensors", "json"))
-        if not record.exists():
-            old, started = self.summary(week - 1)[0] if week else None, perf_counter()
-            options: dict[str, Any] = {"filters": _EVERY_ID, "cache": False}
-            new = self.tables[week]
-            made = farzi.update(old, new, **options) if old else farzi.distill(new, **options)
-            farzi.save_summary(made, path)
-            write_json(record, perf_counter() - started)
-        return path, read_json(record)
-
     def updated(self, week: int) -> Trained:
         """Train a fresh model on the chain of updates' latest summary."""
-        path, seconds = self.summary(week)
+        path, seconds = chain(self.folder, self.tables[: week + 1], filters=_EVERY_ID)
         summary = farzi.load_summary(path)
         return (
             _student(summary),

@@ -10,7 +10,7 @@ from farzi.config.distillation import Distillation
 from farzi.config.plans import Plan, plans_of
 from farzi.config.sections import ModelEntry
 from farzi.config.tree import Config
-from farzi.distillation.capacity import check_memory
+from farzi.distillation.capacity import check_catalogue, check_memory
 from farzi.distillation.drafts import Draft, measure_teachers, write_starts
 from farzi.distillation.inputs import write_inputs
 from farzi.distillation.labels import label
@@ -72,6 +72,7 @@ def learn(executor: Executor, config: Config) -> Knowledge:
     usual = Recipe.for_data(dataset.train_events, dataset.vocabulary_size)
     usual = usual if settings.models else default_recipe(dataset)
     recipe = settings.recipe.over(continuing_recipe(dataset, past) if past else usual)
+    check_catalogue(dataset, config)
     check_memory(executor, models if settings.models else models[:1], recipe, config)
     if settings.models:
         teachers = train_teachers(executor, models, recipe, settings, past)

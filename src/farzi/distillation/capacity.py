@@ -1,4 +1,4 @@
-"""Refusing, before it starts, a run that cannot fit in the memory that it may use.
+"""Refusing, before it starts, a run that is too large, or cannot fit in its memory.
 
 The estimates count the largest tensors, their copies on the way to a file or to another process,
 and what each worker takes to start. They are a little below the true peak, so that a run which
@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from farzi.config.distillation import Distillation
 from farzi.config.tree import Config
+from farzi.data.dataset import Dataset
 from farzi.data.sizes import Size
 from farzi.distillation.labels import DENSE_WIDTH
 from farzi.distillation.polishing import DENSE_ELEMENTS
+from farzi.distillation.sizing import usual_size
 from farzi.errors import require
 from farzi.jobs.executor import Executor
 from farzi.jobs.pool import share_cores
@@ -23,6 +25,7 @@ from farzi.training.fitting import CHECKS
 
 _WORKER_BYTES = 300 * 10**6  # This is for PyTorch itself.
 _FLOAT, _KEPT_STEPS = 4, 100
+_MOST_LABELS = 10**12
 
 
 class Need(NamedTuple):
@@ -33,6 +36,19 @@ class Need(NamedTuple):
     held: int
     """These bytes stay in the process that starts the jobs."""
     advice: list[str]
+
+
+def check_catalogue(dataset: Dataset, config: Config) -> None:
+    """Refuse a summary whose labelling, which scores every token at every position, takes hours."""
+    tokens = dataset.vocabulary_size
+    for _, settings in config.distill.entries():
+        size = settings.shape if settings.sized else usual_size(dataset.train_events, tokens, 1)
+        require(
+            size.events * tokens <= _MOST_LABELS,
+            f"A summary of {size.events:,} positions over {tokens:,} tokens has more than "
+            f"{_MOST_LABELS:,} probabilities. Keep fewer tokens (--max-vocabulary), or lower the "
+            "size (--size).",
+        )
 
 
 def check_memory(

@@ -87,7 +87,8 @@ def _meet_cap(latent: Tensor, columns: Tensor, wanted: CappedLogits, shares: Ten
 def _likeliest(logits: Tensor, count: int) -> Tensor:
     """Return what `topk` does, but several times as fast: search only the best groups."""
     width = logits.shape[1] // _GROUP
-    groups = logits[:, : _GROUP * width].unflatten(1, (_GROUP, width)).amax(dim=1).topk(count)
+    best = logits[:, : _GROUP * width].unflatten(1, (_GROUP, width)).amax(dim=1)
+    groups = best.topk(min(count, width))
     tokens = groups.indices[:, :, None] + width * torch.arange(_GROUP, device=logits.device)
     rest = torch.arange(_GROUP * width, logits.shape[1], device=logits.device)
     tokens = torch.cat([tokens.flatten(1), rest.expand(len(logits), -1)], dim=1)

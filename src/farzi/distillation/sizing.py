@@ -24,6 +24,7 @@ from farzi.training.fitting import CHECKS, validated
 from farzi.training.tuning import Option, lr_scales_of, work_of
 
 _EVENT_SHARE, _FEWEST_A_TOKEN, _MOST_A_TOKEN = 0.05, 4, 16
+_PLENTY = 400_000  # Past this many positions, each token gets the fewest.
 
 _SEED = 2
 _AT_ONCE = 3  # The largest of three sizes takes about as long as the other two.
@@ -42,7 +43,7 @@ class Attempt(NamedTuple):
 def usual_size(events: int, tokens: int, length: int) -> Size:
     """Return a 20th of the events, but from 4 to 16 positions a token, in rows of `length`."""
     wanted = min(max(_EVENT_SHARE * events, _FEWEST_A_TOKEN * tokens), _MOST_A_TOKEN * tokens)
-    positions = min(int(wanted), MOST_EVENTS)
+    positions = min(int(wanted), max(_FEWEST_A_TOKEN * tokens, _PLENTY), MOST_EVENTS)
     return Size(max(positions // length, 1), min(length, positions))
 
 

@@ -27,7 +27,7 @@ _QUICK, _QUICK_STEPS = Architecture("cosine", 64, 1, 1, 0.0), 200
 def record_updates(
     executor: Executor, drafts: Sequence[Draft], past: Past, judge: ModelFactory
 ) -> None:
-    """Score a student of the old summary and of each new one, and add that to their lineages."""
+    """Score a model of the old summary and of each new one, and add that to their lineages."""
     dataset, old = executor.env.dataset, past.whole.manifest
     score = partial(_scores, judge=judge)
     summaries = [past.summary, *(draft.summary for draft in drafts)]
@@ -70,13 +70,13 @@ def described(update: Update) -> str:
     )
     verdict = "Warning: the update does worse than the old summary. " * update.worse
     return (
-        f"{verdict}On the newest validation events, a student's {METRIC_NAMES[update.metric]} went "
-        f"from {update.before:.2f} to {update.after:.2f}. The past {fading}."
+        f"{verdict}On the newest validation events, a trial model's {METRIC_NAMES[update.metric]} "
+        f"went from {update.before:.2f} to {update.after:.2f}. The past {fading}."
     )
 
 
 def _scores(env: Environment, summary: Summary, judge: ModelFactory) -> Scores:
-    """Train a student in the summary's own vocabulary, where any other target is a miss."""
+    """Train a model in the summary's own vocabulary, where any other target is a miss."""
     own = replace(env.aside(), dataset=env.dataset.in_vocabulary(summary.vocabulary))
     recipe, start = summary.recipe, None
     if not judge.pretrained:
