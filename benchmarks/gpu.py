@@ -141,8 +141,9 @@ def paper(scale: Scale, device: torch.device, log: Path | None = None) -> dict[s
     changes: dict[str, Any] = {"runtime": {"device": str(device), "workers": 1}}
     changes |= {"teachers.count": 2, "teachers.recipe.steps": scale.steps, "distill.rank": 32}
     changes |= {"distill.refinement.steps": scale.outer_steps, "distill.refinement.checks": 2}
-    size = f"{scale.log[2]}x{scale.log[2]}"
-    history = by_the_recipe(pairs_in(log) if log else ring(*scale.log), size, changes).history
+    users, items, length = scale.log
+    dataset = pairs_in(log) if log else ring(users, items, 2 * length)
+    history = by_the_recipe(dataset, f"{length}x{length}", changes).history
     return {key: history[key] for key in ("seconds", "check_steps", "check_values")}
 
 

@@ -115,19 +115,19 @@ def test_a_size_with_low_coverage_gets_a_warning_with_a_size_that_would_do(log_f
 
 def test_the_default_teachers_follow_the_data():
     shapes = default_teachers.default_models
-    long = dataset_of(np.random.default_rng(0).random((800, 300)).argsort()[:, :40])
+    long = dataset_of(np.random.default_rng(0).random((1600, 300)).argsort()[:, :24])
     (dense, *_), (sparse, *_) = shapes(long), shapes(shop(0.3))
     assert (dense.name, dense.width, dense.layers) == ("cosine", 64, 2)
     assert (sparse.name, sparse.width, sparse.layers) == ("cosine", 32, 1)
     assert dense.dropout < sparse.dropout
     (ring, *_) = shapes(dataset_of([np.arange(start, start + 10) % 300 for start in range(300)]))
-    assert ring.dropout == 0.1
+    assert ring.dropout == 0.05
 
 
 @pytest.mark.parametrize(
-    ("tokens", "teachers", "students"), [(900, 0, 0), (9000, 2048, 0), (90_000, 4096, 4096)]
+    ("tokens", "teachers", "students"), [(900, 0, 0), (9000, 1024, 0), (90_000, 1024, 4096)]
 )
-def test_a_full_data_student_scores_as_many_tokens_as_a_summarys_student(
+def test_the_teachers_few_candidates_do_not_reach_the_full_datas_student(
     tokens, teachers, students
 ):
     facts = {"corpus": SimpleNamespace(kind="events"), "mean_length": 5}

@@ -96,7 +96,8 @@ def test_the_gpu_command_runs_on_a_bare_host(tmp_path):
     )
     subprocess.run([sys.executable, "-c", code, "--out", tmp_path / "out"], check=True)
     results = json.loads((tmp_path / "out").read_text())["results"]
-    assert [*results][-3:] == ["teachers", "engine", "distillation"]
+    assert [*results] == ["teachers", "engine", "distillation", "defaults", "paper"]
+    assert results["paper"]["check_steps"] == [0, 1, 2]
     assert results["distillation"]["ndcg_at_100"] > 40
 
 
