@@ -94,3 +94,17 @@ def test_too_many_labels_are_refused_before_any_training(monkeypatch):
     rows = np.arange(180_000).reshape(-1, 6)
     with pytest.raises(farzi.FarziError, match=r"probabilities\. Keep fewer tokens"):
         farzi.distill(table_of(rows), "100000x100", filters=farzi.Filters(min_users=1))
+
+
+def test_the_fit_lowers_a_chance_that_the_cap_cut_and_the_rank_would_keep(monkeypatch):
+    odd = [(f"odd{n}", item) for n in range(10) for item in [10 * n, 300 + 10 * n] * 15]
+    table = pd.concat([table_of(visits(2000)), pd.DataFrame(odd, columns=["user", "item"])])
+    chances = []
+    for weight in (0.0, polishing._EXCESS_WEIGHT):
+        monkeypatch.setattr(polishing, "_EXCESS_WEIGHT", weight)
+        options = {"workers": 1, "teacher_steps": 40, "slack": 0, "precision": "float32"}
+        summary = farzi.distill(table.astype(str), **options)
+        number, labels = summary.vocabulary.index, summary.distributions()
+        pairs = [(number(str(10 * n)), number(str(300 + 10 * n))) for n in range(10)]
+        chances.append(sum(labels[summary.tokens == a][:, b].median() for a, b in pairs))
+    assert chances[1] < 0.8 * chances[0]

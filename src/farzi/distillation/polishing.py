@@ -26,6 +26,7 @@ _STEPS, _LR = 60, 0.05
 _BATCH_STEPS, _BATCH_LR, _BATCH_POSITIONS = 120, 0.01, 1024
 _ROW_STEPS, _ROW_LR, _ROW_POSITIONS = 16, 0.1, 256
 _TOO_MANY_TIMES, _NOTICEABLE = 3, 0.01
+_BITE, _SMALLEST_BITE, _EXCESS_WEIGHT = 2, 0.001, 0.01
 _LIKELIEST, _GROUP = 8, 64
 
 
@@ -38,13 +39,35 @@ def polished(
     """
     rows, columns = (x.contiguous().clone().requires_grad_() for x in (latent, decoder.T))
     if len(rows) * len(columns) <= DENSE_ELEMENTS:
-        descend([rows, columns], _Fit.of(rows, columns, wanted).loss, _STEPS, _LR)
+        fit = _Fit.of(rows, columns, wanted)
+        excess = _excess(rows, columns, fit)
+        descend([rows, columns], lambda: fit.loss() + excess(), _STEPS, _LR)
         return rows.detach(), columns.detach().T.contiguous()
     if not near or len(columns) < SAMPLED_FROM:
         latent = _moved_together(latent, columns, wanted)
     if isinstance(wanted, CappedLogits):
         _meet_cap(latent, columns.detach(), wanted, shares)
     return latent, columns.detach().T.contiguous()
+
+
+def _excess(rows: Tensor, columns: Tensor, fit: "_Fit") -> Callable[[], Tensor | float]:
+    """Return a penalty on the logits that stay above the cap, where it at least halved a chance.
+
+    Cross-entropy hardly minds a chance of a hundredth, which is enough to rank a token high.
+    """
+    if not isinstance(fit.wanted, CappedLogits):
+        return lambda: 0.0
+    free = fit.wanted.uncapped().dense().softmax(dim=1)
+    at, tokens = ((free > _BITE * fit.targets) & (free > _SMALLEST_BITE)).nonzero().T
+    most, top = fit.targets.max(dim=1)
+    allowed = (_BITE * fit.targets[at, tokens] / most[at]).log()
+
+    def penalty() -> Tensor:
+        apart = columns.index_select(0, tokens) - columns.index_select(0, top[at])
+        logits = (rows.index_select(0, at) * apart).sum(dim=1)
+        return _EXCESS_WEIGHT / len(rows) * (logits - allowed).relu().sum()
+
+    return penalty
 
 
 def _moved_together(latent: Tensor, columns: Tensor, wanted: Logits) -> Tensor:
