@@ -118,12 +118,13 @@ def files() -> Rows:
 
 def coding() -> Rows:
     """Yield what coding saves, and the share of each student's score that it keeps."""
-    yield ["Log", "In float32", "Coded", "GRU", "SASRec", "To code", "To load"]
+    yield ["Log", "In float32", "Coded", "GRU", "SASRec", "To make", "To code", "To load"]
     for title, each in _records("coding", _LOGS):
-        kept = (fmean(each[x]["coded"]) / fmean(each[x]["plain"]) for x in ("gru", "tied"))
+        means = ([fmean(each[x][way]) for way in ("coded", "plain")] for x in ("gru", "tied"))
+        kept = (f"{coded:.2f} ({coded / plain:.1%})" for coded, plain in means)
         sizes = (in_bytes(each[key]) for key in ("plain", "coded"))
         times = f"{each['coding']:.1f} s", f"{each['loading']:.2f} s"
-        yield [title, *sizes, *(f"{share:.1%}" for share in kept), *times]
+        yield [title, *sizes, *kept, f"{each['making']:.0f} s", *times]
 
 
 def short() -> Rows:
@@ -172,7 +173,7 @@ def audits() -> Rows:
     """Yield each attack on each audited default summary."""
     yield ["Log", "Attack on", "AUC", "Found at 1% false positives", "At 0.1%"]
     for title, record in _modes():
-        for name, each in record["bounded"].get("audit", {}).get("attacks", {}).items():
+        for name, each in record.get("bounded", {}).get("audit", {}).get("attacks", {}).items():
             rate = each["rate_at_one_in_1000"]
             yield [title, name, *table_cells(each), "" if rate is None else f"{rate:.1%}"]
 
