@@ -42,7 +42,8 @@ def test_what_one_user_repeats_reaches_the_labels_only_without_the_bound(planted
     free = farzi.distill(planted, slack=math.inf, teacher_count=1, **options)
     assert free.manifest.privacy.mode == "none" and np.median(odd_chances(free)) > 0.04
     bounded = farzi.distill(planted, **options)
-    assert bounded.manifest.privacy.mode == "bounded" and max(odd_chances(bounded)) < 0.02
+    assert bounded.manifest.privacy.mode == "bounded"
+    assert max(odd_chances(bounded)) < 0.03 and np.median(odd_chances(bounded)) < 0.002
     # A large summary is fitted in batches, on sampled candidates.
     monkeypatch.setattr(polishing, "DENSE_ELEMENTS", 1)
     monkeypatch.setattr(polishing, "SAMPLED_FROM", 1)

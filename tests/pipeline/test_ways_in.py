@@ -30,7 +30,7 @@ def workspace_with(root, changes):
 def test_equal_settings_give_equal_tensors_by_each_way_in(tmp_path, log_file, empty_cache):
     changes = {
         "ingest.source": str(log_file),
-        "teachers": {"count": 2, "recipe.steps": 30},
+        "teachers": {"count": 2, "recipe.steps": 30, "slack": 1.0},
         "distill.summaries": [{"method": "farzi-labelled", "sizes": ["4x10"]}],
         "distill.refinement.steps": 4,
         "evaluate.students": [
@@ -47,11 +47,12 @@ def test_equal_settings_give_equal_tensors_by_each_way_in(tmp_path, log_file, em
         deployed = Run(server, "farzi-evaluate/evaluate", summary=made, students=["gru"])
         assert deployed.end()["type"] == "COMPLETED"
         verdicts = deployed.artifacts()["verdict"].replace("\\", "")
-    options = "--size 4x10 --teacher-count 2 --teacher-steps 30 --outer-steps 4 --no-cache"
-    command(by_dvc, "farzi", "distill", str(log_file), *options.split())
-    summary = farzi.distill(
-        log_file, "4x10", teacher_count=2, teacher_steps=30, refinement=farzi.Refinement(steps=4)
+    options = (
+        "--size 4x10 --teacher-count 2 --teacher-steps 30 --slack 1 --outer-steps 4 --no-cache"
     )
+    command(by_dvc, "farzi", "distill", str(log_file), *options.split())
+    teachers = {"teacher_count": 2, "teacher_steps": 30, "slack": 1.0}
+    summary = farzi.distill(log_file, "4x10", refinement=farzi.Refinement(steps=4), **teachers)
     assert summary.provenance["refinement"]["best_step"] > 0
     farzi.save_summary(summary, tmp_path / "python")
     paths = [next(w.data("summaries").glob("farzi-labelled-*")) for w in (by_dvc, by_prefect)]
